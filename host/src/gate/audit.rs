@@ -1,0 +1,133 @@
+//! Audit events and their JSON form, format version 1.
+
+use std::fmt::{self, Write};
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use crate::{Decision, Request, text};
+
+const VERSION: u32 = 1;
+
+/// Something that a worker asked for, or that came of it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AuditEvent {
+    /// When it happened.
+    pub time: SystemTime,
+    /// This process's index in a cluster job.
+    pub node: u32,
+    /// The worker's index in its team.
+    pub worker: u32,
+    /// What happened.
+    pub kind: AuditEventKind,
+}
+
+/// What an [`AuditEvent`] is about.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum AuditEventKind {
+    /// A request was decided. If it was allowed, nothing has been opened or started yet.
+    #[non_exhaustive]
+    Decision {
+        /// What was asked.
+        request: Request,
+        /// The answer.
+        decision: Decision,
+    },
+    /// One stage of a pipeline ended.
+    #[non_exhaustive]
+    ChildEnd {
+        /// The request that started it.
+        request: Request,
+        /// Its process id.
+        pid: u32,
+        /// None if something else in this process reaped it.
+        status: Option<ExitStatus>,
+    },
+}
+
+/// How a child ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitStatus {
+    /// It exited with this code.
+    Code(u8),
+    /// This signal killed it.
+    Signal(u8),
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "code {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+        }
+    }
+}
+
+#[derive(Serialize, Default)]
+struct Line<'a> {
+    version: u32,
+    time: String,
+    node: u32,
+    worker: u32,
+    event: &'static str,
+    request: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    env: Vec<&'a String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dir: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<String>,
+}
+
+impl AuditEvent {
+    /// The event as a line of the audit log, without the newline.
+    pub fn to_json(&self) -> String {
+        let (AuditEventKind::Decision { request, .. } | AuditEventKind::ChildEnd { request, .. }) =
+            &self.kind;
+        let launch = request.launch();
+        let mut line = Line {
+            version: VERSION,
+            time: humantime::format_rfc3339_micros(self.time.max(SystemTime::UNIX_EPOCH))
+                .to_string(),
+            node: self.node,
+            worker: self.worker,
+            request: request.words(),
+            env: launch.iter().flat_map(|launch| launch.env.keys()).collect(),
+            dir: launch.as_ref().and_then(|launch| launch.dir),
+            ..Line::default()
+        };
+        match &self.kind {
+            AuditEventKind::Decision { decision, .. } => {
+                line.event = "decision";
+                line.verdict = Some(decision.verdict.to_string());
+                line.rule = Some(&decision.rule);
+                line.reason = decision.reason.as_deref();
+            }
+            AuditEventKind::ChildEnd { pid, status, .. } => {
+                line.event = "child-end";
+                line.pid = Some(*pid);
+                line.status = Some(status.map_or("lost".into(), |status| status.to_string()));
+            }
+        }
+        let json = serde_json::to_string(&line).expect("strings and numbers always serialize");
+        // JSON lets some characters through that a terminal would act on.
+        json.chars().fold(String::with_capacity(json.len()), |mut safe, c| {
+            if text::is_active(c) {
+                let _ = write!(safe, "\\u{:04x}", u32::from(c));
+            } else {
+                safe.push(c);
+            }
+            safe
+        })
+    }
+}

@@ -1,0 +1,243 @@
+//! The decision point. An allowance comes with the very descriptors that were checked, and callers
+//! use those, never the name again.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::stat::SFlag;
+
+use super::path::climbs;
+use super::uri::Location;
+use super::{
+    Access, Decision, DescriptorGrant, Grants, Launch, Located, Policy, Request, Rule, RunRule,
+};
+use crate::{fd, text};
+
+/// A decision, and what it gives access to if it is an allowance.
+pub(crate) struct Ruling<T> {
+    pub decision: Decision,
+    pub granted: Option<T>,
+}
+
+impl<T> Ruling<T> {
+    pub fn allow(rule: impl std::fmt::Display, granted: T) -> Self {
+        Self { decision: Decision::allow(rule), granted: Some(granted) }
+    }
+
+    fn map<U>(self, convert: impl FnOnce(T) -> U) -> Ruling<U> {
+        Ruling { decision: self.decision, granted: self.granted.map(convert) }
+    }
+}
+
+impl<T> From<Decision> for Ruling<T> {
+    fn from(denial: Decision) -> Self {
+        Self { decision: denial, granted: None }
+    }
+}
+
+/// A file that may be opened.
+pub(crate) enum Target {
+    Path(Located),
+    Descriptor(DescriptorGrant),
+}
+
+/// A program that may be started.
+pub(crate) struct Permit {
+    pub rule: Arc<Rule>,
+    /// None keeps the host's working directory.
+    pub dir: Option<Result<Arc<OwnedFd>, Errno>>,
+}
+
+impl Policy {
+    /// Answers a request as a run would, but opens and starts nothing.
+    ///
+    /// A path beneath a grant is allowed even if nothing is there.
+    pub fn check(&self, request: &Request) -> Decision {
+        let grants = &self.0;
+        if let Some(launch) = request.launch() {
+            return grants.launch(&launch).decision;
+        }
+        match request {
+            Request::Read(uri) => grants.file(Access::Read, uri).decision,
+            Request::Write(uri) => grants.file(Access::Write, uri).decision,
+            Request::Map(uri) => grants.file(Access::Map, uri).decision,
+            Request::Team(name) => grants.team_name(name).decision,
+            _ => grants.cpu_info().decision,
+        }
+    }
+}
+
+impl Grants {
+    /// Why `uri` can name no file, if it cannot.
+    pub fn malformation(uri: &str) -> Option<&'static str> {
+        Location::parse(uri).err()
+    }
+
+    /// The path that `uri` names, if it names one.
+    pub fn path_of(uri: &str) -> Option<std::path::PathBuf> {
+        match Location::parse(uri) {
+            Ok(Location::Path(path)) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn file(&self, access: Access, uri: &str) -> Ruling<Target> {
+        match Location::parse(uri) {
+            Ok(Location::Path(path)) => self.path(access, &path).map(Target::Path),
+            Ok(Location::Descriptor(number)) => {
+                self.descriptor(access, number).map(Target::Descriptor)
+            }
+            Err(cause) => Decision::deny(cause).into(),
+        }
+    }
+
+    fn descriptor(&self, access: Access, number: u32) -> Ruling<DescriptorGrant> {
+        match self.descriptors.get(&number) {
+            Some(grant) if grant.allows(access) => Ruling::allow(&grant.origin, grant.clone()),
+            Some(grant) => {
+                let reason = match access {
+                    Access::Map => {
+                        "only a readable memfd sealed against writing and shrinking can be mapped"
+                    }
+                    Access::Write => "the descriptor cannot be written",
+                    _ => "the descriptor was not opened for reading",
+                };
+                Decision::deny(reason).by(&grant.origin).into()
+            }
+            None => Decision::deny("that descriptor was not granted")
+                .granted_by(format!("--allow-fd {number}"))
+                .into(),
+        }
+    }
+
+    fn path(&self, access: Access, path: &Path) -> Ruling<Located> {
+        let mut candidates: Vec<_> = self
+            .paths
+            .iter()
+            .filter(|grant| grant.access.includes(access))
+            .flat_map(|grant| {
+                grant.remainders(path, &self.cwd).into_iter().map(move |rest| (grant, rest))
+            })
+            .collect();
+        // The most specific grant first.
+        candidates.sort_by_key(|(_, rest)| rest.components().count());
+
+        let (mut missing, mut left) = (None, None);
+        for (grant, rest) in &candidates {
+            match grant.locate(rest) {
+                Some(found @ Located::Existing(_)) => return Ruling::allow(&grant.origin, found),
+                Some(nothing) => missing = missing.or(Some(Ruling::allow(&grant.origin, nothing))),
+                None => left = left.or(Some((grant, rest))),
+            }
+        }
+        missing.unwrap_or_else(|| {
+            let denial = match left {
+                Some((grant, rest)) if climbs(rest) => {
+                    Decision::deny("`..` leaves the granted folder").by(&grant.origin)
+                }
+                Some((grant, _)) => {
+                    Decision::deny("a link leaves the granted folder").by(&grant.origin)
+                }
+                None => Decision::deny(format!("no {} grant covers it", access.name())),
+            };
+            denial.granted_by(self.path_flag(access, path)).into()
+        })
+    }
+
+    fn path_flag(&self, access: Access, path: &Path) -> String {
+        // A file that is yet to be created cannot be granted by itself.
+        let grantable = match path.parent() {
+            Some(folder) if access == Access::Write && !self.cwd.join(path).exists() => {
+                if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
+            }
+            _ => path,
+        };
+        format!("--allow-{} {}", access.name(), text::path(grantable))
+    }
+
+    pub fn launch(&self, launch: &Launch<'_>) -> Ruling<Permit> {
+        let Some(program) = launch.program else {
+            return match &self.shell {
+                Some(rule) => self.launch_under(rule, launch),
+                None => {
+                    Decision::deny("the shell is not granted").granted_by("--allow-shell").into()
+                }
+            };
+        };
+        let named = || self.rules.iter().filter(|rule| rule.name == program);
+        let mut closest = None;
+        for rule in named().filter(|rule| rule.pattern.matches(launch.args)) {
+            let ruling = self.launch_under(rule, launch);
+            if ruling.granted.is_some() {
+                return ruling;
+            }
+            closest = closest.or(Some(ruling));
+        }
+        closest.unwrap_or_else(|| {
+            let denial = match named().next() {
+                Some(rule) => Decision::deny("no rule for that program allows those arguments")
+                    .by(&rule.origin),
+                None => Decision::deny("no rule names that program"),
+            };
+            denial.granted_by(RunRule::exactly(program, launch.args).flag()).into()
+        })
+    }
+
+    /// Checks the variables and the directory of a launch whose arguments `rule` allows.
+    pub fn launch_under(&self, rule: &Arc<Rule>, launch: &Launch<'_>) -> Ruling<Permit> {
+        if let Some(name) = launch.env.keys().find(|name| !rule.guest_env.contains(*name)) {
+            let name = text::word(name);
+            return Decision::deny(format!("the guest may not set the variable {name}"))
+                .by(&rule.origin)
+                .granted_by(format!("{name} in the `guest-env` of a [[run]] rule"))
+                .into();
+        }
+        let dir = match (launch.dir, &rule.dir) {
+            (None, pinned) => pinned.as_ref().map(|dir| Ok(dir.held.clone())),
+            (Some(_), Some(_)) => {
+                return Decision::deny("the rule pins the working directory")
+                    .by(&rule.origin)
+                    .into();
+            }
+            (Some(dir), None) => {
+                let ruling = self.path(Access::Read, Path::new(dir));
+                Some(match ruling.granted {
+                    Some(Located::Existing(found)) if fd::is(&found, SFlag::S_IFDIR) => Ok(found),
+                    Some(Located::Existing(_)) => Err(Errno::ENOTDIR),
+                    Some(Located::Vacant { .. }) => Err(Errno::ENOENT),
+                    Some(Located::Unreachable(errno)) => Err(errno),
+                    None => {
+                        let reason = Some("no grant covers the working directory".into());
+                        return Decision { reason, ..ruling.decision }.into();
+                    }
+                })
+            }
+        };
+        Ruling::allow(&rule.origin, Permit { rule: rule.clone(), dir })
+    }
+
+    pub fn cpu_info(&self) -> Ruling<()> {
+        match &self.cpu_info {
+            Some(origin) => Ruling::allow(origin, ()),
+            None => Decision::deny("CPU info is not granted").granted_by("--allow-cpu-info").into(),
+        }
+    }
+
+    pub fn team_name(&self, name: &str) -> Ruling<()> {
+        let Some((allowed, origin)) = &self.team_names else {
+            return Ruling::allow(Decision::DEFAULT_RULE, ());
+        };
+        let fits = |pattern: &String| {
+            pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+        };
+        if allowed.iter().any(fits) {
+            return Ruling::allow(origin, ());
+        }
+        Decision::deny("that name is not among the worker's team names")
+            .by(origin)
+            .granted_by(format!("{} in `names` under [team]", text::word(name)))
+            .into()
+    }
+}

@@ -1,0 +1,113 @@
+//! Where write grants reach things that must not change.
+
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::SFlag;
+
+use super::{Access, Origin, Policy, PolicyError};
+use crate::{fd, text};
+
+impl Policy {
+    /// Everything that the guest or one of its children can write, with the grant behind it.
+    pub(crate) fn writable(&self) -> impl Iterator<Item = (PathBuf, &Origin)> {
+        let grants = &self.0;
+        let paths = grants
+            .paths
+            .iter()
+            .chain(grants.rules.iter().flat_map(|rule| &rule.paths))
+            .filter(|grant| grant.access == Access::Write)
+            .map(|grant| (grant.real.clone(), &grant.origin));
+        let descriptors = grants
+            .descriptors
+            .values()
+            .filter(|grant| grant.allows(Access::Write) && fd::is(&grant.fd, SFlag::S_IFREG))
+            .filter_map(|grant| Some((fd::location(&grant.fd).ok()?, &grant.origin)));
+        paths.chain(descriptors)
+    }
+
+    /// The grant, if any, under which the guest or its children could write, replace or redirect
+    /// `path`, or something beneath it. The path need not exist.
+    pub fn write_grant_over(&self, path: impl AsRef<Path>) -> Option<String> {
+        let path = self.0.cwd.join(path);
+        let real = real_path(&path);
+        // Each link on the way counts: whoever can replace it chooses where the path leads.
+        let folders: Vec<_> = path.ancestors().skip(1).map(real_path).collect();
+        let links = path.ancestors().zip(&folders).filter(|(step, _)| step.is_symlink());
+        let link_folders: Vec<_> = links.map(|(_, folder)| folder).collect();
+        self.writable()
+            .find(|(root, _)| {
+                overlap(root, &real) || link_folders.iter().any(|folder| folder.starts_with(root))
+            })
+            .map(|(_, origin)| origin.to_string())
+    }
+
+    /// Where files that guests map are.
+    pub(crate) fn mapped_roots(&self) -> impl Iterator<Item = (&Path, &Origin)> {
+        let maps = self.0.paths.iter().filter(|grant| grant.access == Access::Map);
+        maps.map(|grant| (&*grant.real, &grant.origin))
+    }
+
+    /// Mapped bytes must not change while the host reads them, so nobody in a team may write them.
+    pub(crate) fn check_maps_against(&self, writer: &Policy) -> Result<(), PolicyError> {
+        for (mapped, origin) in self.mapped_roots() {
+            if let Some((_, other)) = writer.writable().find(|(root, _)| overlap(root, mapped)) {
+                return Err(origin.error(format_args!(
+                    "a map grant may not overlap a write grant ({other}): separate them, or grant reading instead"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ways in which this policy grants more than it seems to, one sentence each.
+    pub fn warnings(&self) -> Vec<String> {
+        let grants = &self.0;
+        let mut sensitive: Vec<(&str, PathBuf)> = Vec::new();
+        sensitive.extend(grants.files.iter().map(|file| ("the policy", file.clone())));
+        for rule in grants.rules.iter().chain(&grants.shell) {
+            sensitive.push(("the allowed program", rule.absolute.clone()));
+            let dir = rule.dir.as_ref().map_or(&grants.cwd, |dir| &dir.real);
+            let named_files =
+                rule.args.iter().map(|arg| dir.join(arg)).filter(|path| path.is_file());
+            sensitive.extend(named_files.map(|file| ("the allowed script", file)));
+            let executable = rule.paths.iter().filter(|grant| grant.access == Access::Execute);
+            sensitive.extend(executable.map(|grant| ("the executable path", grant.real.clone())));
+        }
+        let mut warnings: Vec<String> = sensitive
+            .iter()
+            .filter_map(|(what, path)| {
+                let grant = self.write_grant_over(path)?;
+                Some(format!("a write grant ({grant}) covers {what} {}", text::path(path)))
+            })
+            .collect();
+        let all_paths = grants.paths.iter().chain(grants.rules.iter().flat_map(|rule| &rule.paths));
+        for grant in
+            all_paths.filter(|grant| grant.is_dir && overlap(&grant.real, Path::new("/proc")))
+        {
+            warnings.push(format!(
+                "a grant ({}) covers /proc, and so the host's environment and memory",
+                grant.origin
+            ));
+        }
+        if let Some(origin) = &grants.unconfined {
+            warnings.push(format!(
+                "children are not confined ({origin}): they have all of this user's rights"
+            ));
+        }
+        warnings
+    }
+}
+
+pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}
+
+/// `path` with no links, as far as it exists.
+pub(crate) fn real_path(path: &Path) -> PathBuf {
+    path.ancestors()
+        .find_map(|start| {
+            let rest = path.strip_prefix(start).ok()?;
+            Some(start.canonicalize().ok()?.components().chain(rest.components()).collect())
+        })
+        .unwrap_or_else(|| path.into())
+}

@@ -1,0 +1,197 @@
+//! What is asked of a policy, and what it answers.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::{Origin, PolicyError};
+use crate::text;
+
+/// Something that a guest asks for. It prints as the words that `lockgate check` takes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Request {
+    /// To read a path, a `file://` URI or `fd:///N`.
+    Read(String),
+    /// To create or write one.
+    Write(String),
+    /// To map one into memory.
+    Map(String),
+    /// To start a program.
+    #[non_exhaustive]
+    Run {
+        /// The name of a rule.
+        program: String,
+        /// The arguments after that name.
+        args: Vec<String>,
+        /// The variables that the guest sets.
+        env: BTreeMap<String, String>,
+        /// The working directory, if the guest sets one.
+        dir: Option<String>,
+    },
+    /// To have bash run a line.
+    #[non_exhaustive]
+    Shell {
+        /// The line.
+        line: String,
+        /// The variables that the guest sets.
+        env: BTreeMap<String, String>,
+        /// The working directory, if the guest sets one.
+        dir: Option<String>,
+    },
+    /// To learn the CPU's shape.
+    CpuInfo,
+    /// To open the team object of this name.
+    Team(String),
+}
+
+/// What [`Request::Run`] and [`Request::Shell`] have in common.
+pub(crate) struct Launch<'a> {
+    /// None for a shell line.
+    pub program: Option<&'a str>,
+    pub args: &'a [String],
+    pub env: &'a BTreeMap<String, String>,
+    pub dir: Option<&'a str>,
+}
+
+impl Request {
+    /// Reads `read PATH`, `write PATH`, `map PATH`, `run PROGRAM ARG...`, `shell LINE`, `cpu-info` or
+    /// `team NAME`.
+    pub fn parse<S: AsRef<str>>(words: &[S]) -> Result<Self, PolicyError> {
+        Self::parse_at(words, &Origin::new(text::words(words)))
+    }
+
+    pub(super) fn parse_at<S: AsRef<str>>(
+        words: &[S],
+        origin: &Origin,
+    ) -> Result<Self, PolicyError> {
+        let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
+        Ok(match words[..] {
+            ["read", path] => Self::Read(path.into()),
+            ["write", path] => Self::Write(path.into()),
+            ["map", path] => Self::Map(path.into()),
+            ["run", program, ref args @ ..] => {
+                Self::run(program.into(), args.iter().map(|&arg| arg.into()).collect())
+            }
+            ["shell", line] => Self::shell(line.into()),
+            ["cpu-info"] => Self::CpuInfo,
+            ["team", name] => Self::Team(name.into()),
+            _ => {
+                return Err(origin.error(
+                    "a request is read|write|map PATH, run PROGRAM ARG..., shell LINE, cpu-info or team NAME",
+                ));
+            }
+        })
+    }
+
+    pub(crate) fn run(program: String, args: Vec<String>) -> Self {
+        Self::Run { program, args, env: BTreeMap::new(), dir: None }
+    }
+
+    pub(crate) fn shell(line: String) -> Self {
+        Self::Shell { line, env: BTreeMap::new(), dir: None }
+    }
+
+    /// The words that [`parse`](Self::parse) reads. They leave out variables and the directory.
+    pub fn words(&self) -> Vec<&str> {
+        match self {
+            Self::Read(path) => vec!["read", path],
+            Self::Write(path) => vec!["write", path],
+            Self::Map(path) => vec!["map", path],
+            Self::Run { program, args, .. } => {
+                ["run", program].into_iter().chain(args.iter().map(String::as_str)).collect()
+            }
+            Self::Shell { line, .. } => vec!["shell", line],
+            Self::CpuInfo => vec!["cpu-info"],
+            Self::Team(name) => vec!["team", name],
+        }
+    }
+
+    pub(crate) fn launch(&self) -> Option<Launch<'_>> {
+        let (program, args, env, dir) = match self {
+            Self::Run { program, args, env, dir } => (Some(&**program), &args[..], env, dir),
+            Self::Shell { line, env, dir } => (None, std::slice::from_ref(line), env, dir),
+            _ => return None,
+        };
+        Some(Launch { program, args, env, dir: dir.as_deref() })
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::words(&self.words()))?;
+        let Some(launch) = self.launch() else { return Ok(()) };
+        if let Some(dir) = launch.dir {
+            write!(f, " (in {})", text::word(dir))?;
+        }
+        if !launch.env.is_empty() {
+            write!(f, " (setting {})", text::words(&launch.env.keys().collect::<Vec<_>>()))?;
+        }
+        Ok(())
+    }
+}
+
+/// Yes or no.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The request is granted.
+    Allow,
+    /// The request is refused.
+    Deny,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+/// A policy's answer. Its text is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// Yes or no.
+    pub verdict: Verdict,
+    /// The grant that allows the request, or that came closest: `FILE:LINE`, or a flag. It is
+    /// `default` where no grant has a say, and `approved` for what a hook approved.
+    pub rule: String,
+    /// Why it was denied.
+    pub reason: Option<String>,
+    /// What would grant a denied request, such as a flag.
+    pub remedy: Option<String>,
+}
+
+impl Decision {
+    pub(crate) const DEFAULT_RULE: &str = "default";
+
+    pub(crate) fn allow(rule: impl fmt::Display) -> Self {
+        Self { verdict: Verdict::Allow, rule: rule.to_string(), reason: None, remedy: None }
+    }
+
+    pub(crate) fn deny(reason: impl Into<String>) -> Self {
+        let reason = Some(reason.into());
+        Self { verdict: Verdict::Deny, rule: Self::DEFAULT_RULE.into(), reason, remedy: None }
+    }
+
+    pub(super) fn by(self, rule: &Origin) -> Self {
+        Self { rule: rule.to_string(), ..self }
+    }
+
+    pub(super) fn granted_by(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+/// One of a policy file's `[expect]` cases.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Expectation {
+    /// What to ask.
+    pub request: Request,
+    /// The answer that it should get.
+    pub verdict: Verdict,
+    /// Where it was written, as `FILE:LINE`.
+    pub origin: String,
+}

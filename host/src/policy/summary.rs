@@ -1,0 +1,106 @@
+//! A policy spelled out for a reviewer.
+
+use super::{Access, Decision, Origin, PathGrant, Policy, Rule, system_grants};
+use crate::text;
+
+/// One thing that a policy makes reachable. Its text is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Grant {
+    /// Who gets it: `guest`, `children`, or `child NAME` for the programs of one rule. Children get
+    /// the guest's path grants too.
+    pub holder: String,
+    /// What sort it is, such as `read`, `write`, `map`, `exec`, `fd`, `run`, `env` or `network`.
+    pub kind: &'static str,
+    /// What it covers.
+    pub target: String,
+    /// Where it comes from: `FILE:LINE`, a flag, `system` or `default`.
+    pub rule: String,
+}
+
+struct Listing {
+    holder: String,
+    grants: Vec<Grant>,
+}
+
+impl Listing {
+    fn add(&mut self, kind: &'static str, target: impl Into<String>, origin: &Origin) {
+        let (holder, target, rule) = (self.holder.clone(), target.into(), origin.to_string());
+        self.grants.push(Grant { holder, kind, target, rule });
+    }
+
+    fn add_paths(&mut self, paths: &[PathGrant]) {
+        for grant in paths {
+            let mut target = text::path(&grant.name);
+            if grant.name != grant.real {
+                target += &format!(" -> {}", text::path(&grant.real));
+            }
+            self.add(grant.access.name(), target, &grant.origin);
+        }
+    }
+
+    fn add_child(&mut self, rule: &Rule) {
+        self.holder = format!("child {}", text::word(&rule.name));
+        self.add_paths(std::slice::from_ref(&rule.program));
+        self.add_paths(&rule.paths);
+        if let Some(dir) = &rule.dir {
+            self.add("dir", text::path(&dir.real), &dir.origin);
+        }
+        for name in rule.env.keys() {
+            self.add("env", text::word(name), &rule.origin);
+        }
+        for name in &rule.guest_env {
+            self.add("guest-env", text::word(name), &rule.origin);
+        }
+        if rule.network {
+            self.add("network", "any IP address", &rule.origin);
+            self.add_paths(&system_grants(true)[system_grants(false).len()..]);
+        }
+    }
+}
+
+impl Policy {
+    /// Everything that the guest and its children can reach, the system's implicit paths included.
+    /// The values of variables are left out.
+    pub fn grants(&self) -> Vec<Grant> {
+        let grants = &self.0;
+        let mut listing = Listing { holder: "guest".into(), grants: Vec::new() };
+        listing.add_paths(&grants.paths);
+        for (number, grant) in &grants.descriptors {
+            let uses =
+                [Access::Read, Access::Write, Access::Map].into_iter().filter(|&a| grant.allows(a));
+            let uses: Vec<_> = uses.map(Access::name).collect();
+            listing.add("fd", format!("fd:///{number} ({})", uses.join(", ")), &grant.origin);
+        }
+        for (name, (_, origin)) in &grants.env {
+            listing.add("env", text::word(name), origin);
+        }
+        if let Some(origin) = &grants.cpu_info {
+            listing.add("cpu-info", "this machine", origin);
+        }
+        match &grants.team_names {
+            Some((names, origin)) => {
+                names.iter().for_each(|name| listing.add("team", text::word(name), origin))
+            }
+            None => listing.add("team", "any name", &Origin::new(Decision::DEFAULT_RULE)),
+        }
+        for rule in &grants.rules {
+            let words = std::iter::once(&rule.name).chain(&rule.args).map(|word| text::word(word));
+            listing.add("run", words.collect::<Vec<_>>().join(" "), &rule.origin);
+        }
+        if let Some(rule) = &grants.shell {
+            listing.add("shell", "any line", &rule.origin);
+        }
+
+        if grants.shell.is_some() || !grants.rules.is_empty() {
+            listing.holder = "children".into();
+            if let Some(origin) = &grants.unconfined {
+                listing.add("unconfined", "all that this user can reach", origin);
+            }
+            listing.add_paths(&system_grants(false));
+            listing.add("write", "a private TMPDIR", &Origin::new("system"));
+            grants.rules.iter().for_each(|rule| listing.add_child(rule));
+        }
+        listing.grants
+    }
+}

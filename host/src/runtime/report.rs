@@ -1,0 +1,94 @@
+//! How a run ended, or why it did not start.
+
+use std::{error, fmt, io};
+
+use crate::PolicyError;
+
+/// How one worker ended. Its text is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It returned or exited with this status.
+    Exited(u8),
+    /// It trapped, or a file that it had mapped changed. The text has the cause and the backtrace.
+    Trapped(String),
+    /// It could not be instantiated, for this reason.
+    NotStarted(String),
+    /// The run's timeout ended it.
+    TimedOut,
+    /// The run was cancelled, or another worker's failure ended it.
+    Cancelled,
+}
+
+impl Outcome {
+    /// Whether it exited with 0.
+    pub fn success(&self) -> bool {
+        *self == Self::Exited(0)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "exited with code {code}"),
+            Self::Trapped(cause) => write!(f, "failed: {cause}"),
+            Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
+            Self::TimedOut => f.write_str("timed out"),
+            Self::Cancelled => f.write_str("was cancelled"),
+        }
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Debug)]
+#[must_use = "a run that fails still returns a report"]
+#[non_exhaustive]
+pub struct Report {
+    /// Each worker's outcome, by index.
+    pub workers: Vec<Outcome>,
+    /// The run's as a whole: a timeout or a cancellation, or else the first failure, or else success.
+    pub outcome: Outcome,
+}
+
+impl Report {
+    /// Whether every worker exited with 0, and all of their output was delivered in time.
+    pub fn success(&self) -> bool {
+        self.outcome.success()
+    }
+}
+
+/// Why a run was refused, or could not be carried out.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum RunError {
+    /// A run has from 1 to 4096 workers.
+    WorkerCount,
+    /// The members' policies cannot be combined.
+    Policy(PolicyError),
+    /// This grant would let a guest write the code cache, and so run native code later.
+    WritableCache(String),
+    /// The host ran out of something, or the guests' output could not be written.
+    Io(io::Error),
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WorkerCount => f.write_str("a run has from 1 to 4096 workers"),
+            Self::Policy(error) => error.fmt(f),
+            Self::WritableCache(grant) => write!(
+                f,
+                "a write grant ({grant}) covers the code cache, from which a guest could run native code: narrow the grant, or move the cache with XDG_CACHE_HOME"
+            ),
+            Self::Io(error) => error.fmt(f),
+        }
+    }
+}
+
+impl error::Error for RunError {}
+
+impl From<io::Error> for RunError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}

@@ -1,0 +1,197 @@
+use std::collections::VecDeque;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+
+use super::{Direction, Endpoint};
+use crate::lock::lock;
+use crate::wait;
+
+/// The backlog past which the embedder's own writes are refused, since they cannot wait.
+const MAX_NOTICE_BACKLOG: usize = 16 << 20;
+
+/// Where guests' stdout or stderr goes. Clones share one stream, and the default discards.
+///
+/// The embedder can add text of its own through [`io::Write`], which queues and never blocks.
+#[derive(Clone, Debug, Default)]
+pub struct Output(Arc<Sink>);
+
+#[derive(Debug, Default)]
+struct Sink {
+    target: Target,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Debug, Default)]
+enum Target {
+    #[default]
+    Discard,
+    Capture {
+        limit: usize,
+    },
+    Stream(Endpoint),
+}
+
+#[derive(Debug, Default)]
+struct Queue {
+    /// What the stream has not taken yet, or what has been captured.
+    bytes: VecDeque<u8>,
+    /// How many bytes the stream has taken in all.
+    delivered: u64,
+    failure: Option<Errno>,
+    /// A worker ended in mid-line, so the next writer must start a new one.
+    line_left_open: bool,
+}
+
+/// A position in the stream, to wait for.
+pub(super) type Mark = u64;
+
+impl Output {
+    /// This process's own stdout.
+    pub fn stdout() -> io::Result<Self> {
+        Self::fd(io::stdout().as_fd().try_clone_to_owned()?)
+    }
+
+    /// This process's own stderr.
+    pub fn stderr() -> io::Result<Self> {
+        Self::fd(io::stderr().as_fd().try_clone_to_owned()?)
+    }
+
+    /// A file, pipe, socket or terminal.
+    pub fn fd(fd: impl Into<OwnedFd>) -> io::Result<Self> {
+        Ok(Self::to(Target::Stream(Endpoint::borrow(fd.into().as_fd(), Direction::Out)?)))
+    }
+
+    /// Keeps up to `limit` bytes for [`take`](Self::take). Writing more fails.
+    pub fn capture(limit: usize) -> Self {
+        Self::to(Target::Capture { limit })
+    }
+
+    fn to(target: Target) -> Self {
+        Self(Arc::new(Sink { target, queue: Mutex::default() }))
+    }
+
+    /// Removes and returns what has been captured so far.
+    pub fn take(&self) -> Vec<u8> {
+        match self.0.target {
+            Target::Capture { .. } => std::mem::take(&mut lock(&self.0.queue).bytes).into(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Waits at most `timeout` for the stream to take what is queued.
+    pub fn drain(&self, timeout: Duration) -> io::Result<()> {
+        let expiry = wait::until(wait::deadline(Some(timeout)));
+        wait::block_on(wait::unless(expiry, self.drained()))
+            .unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    pub(crate) async fn drained(&self) -> io::Result<()> {
+        let end = {
+            let queue = lock(&self.0.queue);
+            queue.delivered + queue.bytes.len() as u64
+        };
+        self.reached(end).await
+    }
+
+    pub(super) fn is_terminal(&self) -> bool {
+        matches!(&self.0.target, Target::Stream(stream) if stream.as_fd().is_terminal())
+    }
+
+    /// Queues `parts` side by side and sends what the stream will take now.
+    pub(super) fn push(&self, parts: [&[u8]; 2], leaves_line_open: bool) -> io::Result<Mark> {
+        let mut queue = lock(&self.0.queue);
+        let separator: &[u8] = if queue.line_left_open { b"\n" } else { b"" };
+        queue.line_left_open = leaves_line_open;
+        for part in [separator, parts[0], parts[1]] {
+            if queue.failure.is_none() && !part.is_empty() {
+                self.0.accept(&mut queue, part);
+            }
+        }
+        queue.check()?;
+        Ok(queue.delivered + queue.bytes.len() as u64)
+    }
+
+    /// How many bytes before `mark` the stream still will not take.
+    pub(super) fn backlog(&self, mark: Mark) -> io::Result<u64> {
+        let mut queue = lock(&self.0.queue);
+        let Target::Stream(stream) = &self.0.target else { return queue.check().map(|()| 0) };
+        while queue.delivered < mark && queue.failure.is_none() {
+            let Some(count) = stream.try_write(queue.bytes.as_slices().0).transpose() else {
+                break;
+            };
+            let count = queue.record(count);
+            queue.bytes.drain(..count);
+        }
+        queue.check()?;
+        Ok(mark.saturating_sub(queue.delivered))
+    }
+
+    pub(super) async fn reached(&self, mark: Mark) -> io::Result<()> {
+        while self.backlog(mark)? > 0
+            && let Target::Stream(stream) = &self.0.target
+        {
+            wait::for_event(stream.as_fd(), PollFlags::POLLOUT).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sink {
+    fn accept(&self, queue: &mut Queue, mut bytes: &[u8]) {
+        match &self.target {
+            Target::Discard => return,
+            Target::Capture { limit } => {
+                let room = limit - queue.bytes.len();
+                if bytes.len() > room {
+                    bytes = &bytes[..room];
+                    queue.failure = Some(Errno::ENOSPC);
+                }
+            }
+            Target::Stream(stream) if queue.bytes.is_empty() => {
+                if let Some(count) = stream.try_write(bytes).transpose() {
+                    bytes = &bytes[queue.record(count)..];
+                }
+            }
+            Target::Stream(_) => {}
+        }
+        queue.bytes.extend(bytes);
+    }
+}
+
+impl Queue {
+    /// Notes a write's result, and returns how many bytes it took.
+    fn record(&mut self, written: io::Result<usize>) -> usize {
+        let count = written.unwrap_or_else(|error| {
+            self.failure = Some(error.raw_os_error().map_or(Errno::EIO, Errno::from_raw));
+            0
+        });
+        self.delivered += count as u64;
+        count
+    }
+
+    fn check(&self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), |errno| Err(errno.into()))
+    }
+}
+
+impl io::Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if matches!(self.0.target, Target::Stream(_))
+            && lock(&self.0.queue).bytes.len() > MAX_NOTICE_BACKLOG
+        {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        self.backlog(self.push([bytes, b""], false)?)?;
+        Ok(bytes.len())
+    }
+
+    /// Fails with [`io::ErrorKind::TimedOut`] if the stream is full: see [`Output::drain`].
+    fn flush(&mut self) -> io::Result<()> {
+        self.drain(Duration::ZERO)
+    }
+}

@@ -1,0 +1,187 @@
+//! `lockgate:sys/sync`
+
+use std::sync::Arc;
+
+use wasmtime::component::{Linker, Resource};
+
+use super::rw_lock::{Mode, RwLock};
+use super::semaphore::Semaphore;
+use super::wait_group::WaitGroup;
+use super::{Barrier, Channel, Counter, Party};
+use crate::LockgateView;
+use crate::bind::{Binder, Reply, Timeout, Waiting, duration};
+use crate::context::Host;
+use crate::error::Result;
+
+pub(crate) fn link<T: LockgateView>(
+    linker: &mut Linker<T>,
+    waiting: Waiting,
+) -> wasmtime::Result<()> {
+    let mut api = Binder::new(linker, "sync", waiting)?;
+
+    api.resource::<Barrier>("barrier")?;
+    api.blocking("[static]barrier.open", barrier_open)?;
+    api.blocking("[method]barrier.wait", barrier_wait)?;
+    api.blocking("[method]barrier.exchange", barrier_exchange)?;
+    api.fallible("[method]barrier.reset", |host, (this, parties): (Resource<Barrier>, u32)| {
+        Ok(host.handles.get(&this)?.reset(parties)?)
+    })?;
+
+    api.resource::<Semaphore>("semaphore")?;
+    api.blocking("[static]semaphore.open", semaphore_open)?;
+    api.blocking("[method]semaphore.wait", semaphore_wait)?;
+    api.fallible("[method]semaphore.post", |host, (this, permits): (Resource<Semaphore>, u32)| {
+        Ok(host.handles.get(&this)?.post(permits)?)
+    })?;
+    api.fallible("[method]semaphore.try-wait", |host, (this,): (Resource<Semaphore>,)| {
+        Ok(host.handles.get(&this)?.try_wait())
+    })?;
+
+    api.resource::<WaitGroup>("wait-group")?;
+    api.blocking("[static]wait-group.open", wait_group_open)?;
+    api.blocking("[method]wait-group.wait", wait_group_wait)?;
+    api.getter("[method]wait-group.count", WaitGroup::count)?;
+    api.fallible("[method]wait-group.add", |host, (this, delta): (Resource<WaitGroup>, i32)| {
+        Ok(host.handles.get(&this)?.add(delta)?)
+    })?;
+    api.fallible("[method]wait-group.done", |host, (this,): (Resource<WaitGroup>,)| {
+        Ok(host.handles.get(&this)?.add(-1)?)
+    })?;
+    api.fallible("[method]wait-group.clear", |host, (this,): (Resource<WaitGroup>,)| {
+        host.handles.get(&this)?.clear();
+        Ok(())
+    })?;
+
+    api.resource_with("rw-lock", |mut lock: RwLock| lock.unlock())?;
+    api.blocking("[static]rw-lock.open", lock_open)?;
+    api.blocking("[method]rw-lock.read", lock_read)?;
+    api.blocking("[method]rw-lock.write", lock_write)?;
+    api.plain("[method]rw-lock.unlock", |host, (this,): (Resource<RwLock>,)| {
+        host.handles.get_mut(&this)?.unlock();
+        Ok(())
+    })?;
+    api.fallible(
+        "[method]rw-lock.get",
+        |host, (this, offset, size): (Resource<RwLock>, u32, u32)| {
+            Ok(host.handles.get(&this)?.get(offset, size)?)
+        },
+    )?;
+    api.fallible(
+        "[method]rw-lock.set",
+        |host, (this, offset, bytes): (Resource<RwLock>, u32, Vec<u8>)| {
+            Ok(host.handles.get(&this)?.set(offset, &bytes)?)
+        },
+    )?;
+
+    api.resource::<Counter>("counter")?;
+    api.blocking("[static]counter.open", counter_open)?;
+    api.plain("[method]counter.add", |host, (this, delta): (Resource<Counter>, i64)| {
+        Ok((host.handles.get(&this)?.add(delta),))
+    })?;
+
+    api.resource::<Channel>("channel")?;
+    api.blocking("[static]channel.open", channel_open)?;
+    api.blocking("[method]channel.send", channel_send)?;
+    api.blocking("[method]channel.receive", channel_receive)?;
+    api.fallible("[method]channel.finish", |host, (this,): (Resource<Channel>,)| {
+        Ok(host.handles.get(&this)?.finish()?)
+    })?;
+    api.fallible("[method]channel.close", |host, (this,): (Resource<Channel>,)| {
+        host.handles.get(&this)?.close();
+        Ok(())
+    })
+}
+
+async fn open<O: Send + 'static>(
+    host: &mut Host,
+    name: &str,
+    open: impl FnOnce(&Party) -> Result<O>,
+) -> Reply<Resource<O>> {
+    Party::check_name(name)?;
+    host.handles.require_room(1)?;
+    host.gate.team_name(name).await?;
+    Ok(host.handles.insert(open(&host.party)?)?)
+}
+
+async fn barrier_open(host: &mut Host, (name, parties): (String, u32)) -> Reply<Resource<Barrier>> {
+    open(host, &name, |party| Barrier::open(party, &name, parties)).await
+}
+
+async fn barrier_wait(
+    host: &mut Host,
+    (this, timeout): (Resource<Barrier>, Timeout),
+) -> Reply<bool> {
+    Ok(host.handles.get(&this)?.wait_async(duration(timeout)).await?)
+}
+
+async fn barrier_exchange(
+    host: &mut Host,
+    (this, bytes, timeout): (Resource<Barrier>, Vec<u8>, Timeout),
+) -> Reply<Arc<[Vec<u8>]>> {
+    Ok(host.handles.get(&this)?.share(bytes, duration(timeout)).await?)
+}
+
+async fn semaphore_open(
+    host: &mut Host,
+    (name, permits): (String, u32),
+) -> Reply<Resource<Semaphore>> {
+    open(host, &name, |party| Semaphore::open(party, &name, permits)).await
+}
+
+async fn semaphore_wait(
+    host: &mut Host,
+    (this, timeout): (Resource<Semaphore>, Timeout),
+) -> Reply<()> {
+    Ok(host.handles.get(&this)?.wait(duration(timeout)).await?)
+}
+
+async fn wait_group_open(
+    host: &mut Host,
+    (name, count): (String, i32),
+) -> Reply<Resource<WaitGroup>> {
+    open(host, &name, |party| WaitGroup::open(party, &name, count)).await
+}
+
+async fn wait_group_wait(
+    host: &mut Host,
+    (this, timeout): (Resource<WaitGroup>, Timeout),
+) -> Reply<()> {
+    Ok(host.handles.get(&this)?.wait(duration(timeout)).await?)
+}
+
+async fn lock_open(host: &mut Host, (name, size): (String, u32)) -> Reply<Resource<RwLock>> {
+    open(host, &name, |party| RwLock::open(party, &name, size)).await
+}
+
+async fn lock_read(host: &mut Host, (this, timeout): (Resource<RwLock>, Timeout)) -> Reply<()> {
+    Ok(host.handles.get_mut(&this)?.lock(Mode::Read, duration(timeout)).await?)
+}
+
+async fn lock_write(host: &mut Host, (this, timeout): (Resource<RwLock>, Timeout)) -> Reply<()> {
+    Ok(host.handles.get_mut(&this)?.lock(Mode::Write, duration(timeout)).await?)
+}
+
+async fn counter_open(host: &mut Host, (name,): (String,)) -> Reply<Resource<Counter>> {
+    open(host, &name, |party| Counter::open(party, &name)).await
+}
+
+async fn channel_open(
+    host: &mut Host,
+    (name, capacity, senders): (String, u32, u32),
+) -> Reply<Resource<Channel>> {
+    open(host, &name, |party| Channel::open(party, &name, capacity, senders)).await
+}
+
+async fn channel_send(
+    host: &mut Host,
+    (this, message, timeout): (Resource<Channel>, Vec<u8>, Timeout),
+) -> Reply<()> {
+    Ok(host.handles.get(&this)?.send_async(message, duration(timeout)).await?)
+}
+
+async fn channel_receive(
+    host: &mut Host,
+    (this, timeout): (Resource<Channel>, Timeout),
+) -> Reply<Option<Vec<u8>>> {
+    Ok(host.handles.get(&this)?.receive_async(duration(timeout)).await?)
+}

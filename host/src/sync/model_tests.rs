@@ -1,0 +1,162 @@
+//! The real wait logic under thousands of seeded schedules. Shuttle fails any schedule that hangs.
+
+use std::pin::pin;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use shuttle::future::block_on;
+use shuttle::scheduler::RandomScheduler;
+use shuttle::thread;
+
+use super::rw_lock::{Mode, RwLock};
+use super::semaphore::Semaphore;
+use super::wait_group::WaitGroup;
+use super::{Barrier, Channel, Party, Registry};
+use crate::ErrorKind;
+
+const SOON: Option<Duration> = Some(Duration::from_secs(1));
+
+/// Runs `work` on each worker, and has `check` judge their results.
+fn explore<T: Send + 'static>(workers: u32, work: fn(u32, &Party) -> T, check: fn(Vec<T>)) {
+    let scheduler = RandomScheduler::new_from_seed(7, 4000);
+    shuttle::Runner::new(scheduler, Default::default()).run(move || {
+        let team = Registry::new();
+        team.reserve_workers(workers);
+        let threads: Vec<_> = (0..workers)
+            .map(|index| {
+                let party = team.join_as_worker(index).unwrap();
+                thread::spawn(move || work(index, &party))
+            })
+            .collect();
+        check(threads.into_iter().map(|thread| thread.join().unwrap()).collect());
+    });
+}
+
+fn meet(party: &Party, parties: u32) {
+    block_on(Barrier::open(party, "meet", parties).unwrap().wait_async(None)).unwrap();
+}
+
+#[test]
+fn each_round_has_one_leader_and_no_false_deadlock() {
+    explore(
+        3,
+        |_, party| {
+            let barrier = Barrier::open(party, "b", 3).unwrap();
+            [(); 3].map(|()| block_on(barrier.wait_async(None)).unwrap())
+        },
+        |led| assert!((0..3).all(|round| led.iter().filter(|rounds| rounds[round]).count() == 1)),
+    );
+}
+
+#[test]
+fn parties_that_race_a_timeout_cross_together_or_not_at_all() {
+    explore(
+        2,
+        |_, party| block_on(Barrier::open(party, "b", 2).unwrap().wait_async(SOON)).is_ok(),
+        |crossed| assert_eq!(crossed[0], crossed[1]),
+    );
+}
+
+#[test]
+fn a_permit_survives_timeouts_and_dropped_waits() {
+    explore(
+        3,
+        |index, party| {
+            let semaphore = Semaphore::open(party, "s", 0).unwrap();
+            let took = match index {
+                0 => semaphore.post(1).is_err(),
+                1 => block_on(semaphore.wait(SOON)).is_ok(),
+                _ => pin!(semaphore.wait(None))
+                    .poll(&mut Context::from_waker(Waker::noop()))
+                    .is_ready(),
+            };
+            meet(party, 3);
+            u32::from(took) + u32::from(semaphore.try_wait())
+        },
+        |permits| assert_eq!(permits.iter().sum::<u32>(), 1),
+    );
+}
+
+#[test]
+fn exactly_the_messages_reported_sent_arrive_in_order() {
+    explore(
+        2,
+        |index, party| {
+            let channel = Channel::open(party, "c", 1, 1).unwrap();
+            let mut messages = Vec::new();
+            if index == 0 {
+                messages
+                    .extend((0..3).filter(|&n| block_on(channel.send_async([n], SOON)).is_ok()));
+                channel.finish().unwrap();
+                return messages;
+            }
+            for timeout in [SOON, SOON, None, None, None] {
+                messages.extend(
+                    block_on(channel.receive_async(timeout)).ok().flatten().unwrap_or_default(),
+                );
+            }
+            messages
+        },
+        |messages| assert_eq!(messages[0], messages[1]),
+    );
+}
+
+#[test]
+fn writers_exclude_everyone() {
+    explore(
+        4,
+        |index, party| {
+            let mut lock = RwLock::open(party, "l", 1).unwrap();
+            let (mode, timeout) =
+                [(Mode::Write, None), (Mode::Write, SOON), (Mode::Read, None), (Mode::Read, SOON)]
+                    [index as usize];
+            if block_on(lock.lock(mode, timeout)).is_err() {
+                return timeout.is_some();
+            }
+            let undisturbed = lock.get(0, 1).unwrap() == [0];
+            if mode == Mode::Write {
+                lock.set(0, &[1]).unwrap();
+                lock.set(0, &[0]).unwrap();
+            }
+            lock.unlock();
+            undisturbed
+        },
+        |fine| assert_eq!(fine, [true; 4]),
+    );
+}
+
+#[test]
+fn every_party_to_a_deadlock_is_told() {
+    explore(
+        3,
+        |index, party| {
+            if index == 2 {
+                return ErrorKind::Deadlock;
+            }
+            let mut locks = ["a", "b"].map(|name| RwLock::open(party, name, 0).unwrap());
+            locks.rotate_left(index as usize);
+            block_on(locks[0].lock(Mode::Write, None)).unwrap();
+            meet(party, 2);
+            let kind = block_on(locks[1].lock(Mode::Write, None)).unwrap_err().kind();
+            locks[0].unlock();
+            kind
+        },
+        |kinds| assert_eq!(kinds, [ErrorKind::Deadlock; 3]),
+    );
+}
+
+#[test]
+fn a_failure_reaches_waits_on_old_and_new_objects() {
+    explore(
+        3,
+        |index, party| {
+            if index == 0 {
+                party.finish(false);
+                return ErrorKind::Broken;
+            }
+            let group = WaitGroup::open(party, &index.to_string(), 1).unwrap();
+            block_on(group.wait(None)).unwrap_err().kind()
+        },
+        |kinds| assert_eq!(kinds, [ErrorKind::Broken; 3]),
+    );
+}

@@ -1,0 +1,250 @@
+//! The waiting that all kinds of object share.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::Party;
+use super::prims::{AtomicBool, Mutex, expiry, lock};
+use super::roster::Sleeper;
+use crate::error::Result;
+use crate::{Error, ErrorKind, text, wait};
+
+/// About what it costs to sleep and be woken: spinning any longer could not pay.
+const SPIN: Duration = Duration::from_micros(50);
+const SPINS_BETWEEN_YIELDS: usize = 64;
+
+/// The state of one kind of object.
+pub(super) trait Logic: Sized + Send + 'static {
+    const KIND: &str;
+    /// What a waiter leaves in the queue.
+    type Ask: Send;
+    /// What it gets.
+    type Answer: Send;
+
+    /// Answers every waiter that the state now satisfies.
+    fn settle(&mut self, queue: &mut Queue<Self>);
+
+    /// Takes back an answer that its waiter will never collect.
+    fn undo(&mut self, _answer: Self::Answer) {}
+}
+
+pub(super) type Queue<L> = VecDeque<Waiter<L>>;
+
+pub(super) enum Step<L: Logic> {
+    Done(L::Answer),
+    Wait(L::Ask),
+}
+
+pub(super) struct Waiter<L: Logic> {
+    pub ask: L::Ask,
+    ticket: Arc<Ticket<L>>,
+}
+
+impl<L: Logic> Waiter<L> {
+    /// Wakes the waiter, and returns what it had asked.
+    pub fn answer(self, answer: Result<L::Answer>) -> L::Ask {
+        let mut slot = lock(&self.ticket.slot);
+        slot.answer = Some(answer);
+        let waker = slot.waker.take();
+        drop(slot);
+        self.ticket.answered.store(true, Release);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        self.ask
+    }
+}
+
+pub(super) fn fail_all<L: Logic>(queue: &mut Queue<L>, error: &Error) {
+    for waiter in queue.drain(..) {
+        waiter.answer(Err(error.clone()));
+    }
+}
+
+/// One wait. It is in its object's queue exactly until it is answered or withdrawn.
+struct Ticket<L: Logic> {
+    object: Arc<Object<L>>,
+    answered: AtomicBool,
+    slot: Mutex<Slot<L>>,
+}
+
+struct Slot<L: Logic> {
+    answer: Option<Result<L::Answer>>,
+    waker: Option<Waker>,
+}
+
+pub(super) struct Object<L: Logic> {
+    pub name: String,
+    inner: Mutex<Inner<L>>,
+}
+
+struct Inner<L: Logic> {
+    logic: L,
+    queue: Queue<L>,
+    /// What a call that would have to wait gets instead.
+    halted: Option<Error>,
+}
+
+impl<L: Logic> Object<L> {
+    pub fn new(name: &str, logic: L) -> Self {
+        Self {
+            name: name.into(),
+            inner: Mutex::new(Inner { logic, queue: Queue::new(), halted: None }),
+        }
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut L, &mut Queue<L>) -> T) -> T {
+        let Inner { logic, queue, .. } = &mut *lock(&self.inner);
+        let result = change(logic, queue);
+        if !queue.is_empty() {
+            logic.settle(queue);
+        }
+        result
+    }
+
+    pub fn halt(&self, error: &Error) {
+        let mut inner = lock(&self.inner);
+        inner.halted = Some(error.clone());
+        fail_all(&mut inner.queue, error);
+    }
+
+    /// Makes one attempt, and queues if it says so.
+    #[inline]
+    pub async fn wait(
+        self: &Arc<Self>,
+        party: &Party,
+        timeout: Option<Duration>,
+        attempt: impl FnOnce(&mut L, &mut Queue<L>) -> Result<Step<L>>,
+    ) -> Result<L::Answer> {
+        let pending = {
+            let Inner { logic, queue, halted } = &mut *lock(&self.inner);
+            let ask = match attempt(logic, queue)? {
+                Step::Wait(ask) => ask,
+                Step::Done(answer) => {
+                    if !queue.is_empty() {
+                        logic.settle(queue);
+                    }
+                    return Ok(answer);
+                }
+            };
+            if let Some(error) = halted {
+                return Err(error.clone());
+            }
+            if timeout == Some(Duration::ZERO) {
+                return Err(self.timed_out());
+            }
+            let slot = Mutex::new(Slot { answer: None, waker: None });
+            let ticket =
+                Arc::new(Ticket { object: self.clone(), answered: AtomicBool::new(false), slot });
+            queue.push_back(Waiter { ask, ticket: ticket.clone() });
+            Pending { ticket, concluded: false }
+        };
+        pending.conclude(party, wait::deadline(timeout)).await
+    }
+
+    fn timed_out(&self) -> Error {
+        Error::new(ErrorKind::TimedOut, format!("timed out waiting on {}", self.describe()))
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{} {}", L::KIND, text::word(&self.name))
+    }
+}
+
+/// Leaves the queue if the waiting future is dropped.
+struct Pending<L: Logic> {
+    ticket: Arc<Ticket<L>>,
+    concluded: bool,
+}
+
+impl<L: Logic> Pending<L> {
+    async fn conclude(mut self, party: &Party, deadline: Option<Instant>) -> Result<L::Answer> {
+        if party.roster().may_spin() && wait::owns_thread().await {
+            self.ticket.spin();
+        }
+        let mut answer = None;
+        if !self.ticket.is_answered() {
+            let _asleep =
+                deadline.is_none().then(|| party.roster().sleep(party.id(), self.ticket.clone()));
+            answer = wait::unless(expiry(deadline), self.ticket.collect()).await;
+        }
+        self.concluded = true;
+        match answer.or_else(|| lock(&self.ticket.slot).answer.take()) {
+            Some(Ok(answer)) => Ok(answer),
+            // A timeout is decided under the object's lock. Going through it after a deadlock also
+            // serves those who were queued behind this waiter.
+            failure => self.ticket.object.update(|_, queue| {
+                self.ticket.leave(queue);
+                let late = || lock(&self.ticket.slot).answer.take();
+                failure.or_else(late).unwrap_or_else(|| Err(self.ticket.object.timed_out()))
+            }),
+        }
+    }
+}
+
+impl<L: Logic> Drop for Pending<L> {
+    fn drop(&mut self) {
+        if self.concluded {
+            return;
+        }
+        self.ticket.object.update(|logic, queue| {
+            self.ticket.leave(queue);
+            if let Some(Ok(answer)) = lock(&self.ticket.slot).answer.take() {
+                logic.undo(answer);
+            }
+        });
+    }
+}
+
+impl<L: Logic> Ticket<L> {
+    fn spin(&self) {
+        let mut started = None;
+        loop {
+            for _ in 0..SPINS_BETWEEN_YIELDS {
+                if self.is_answered() {
+                    return;
+                }
+                std::hint::spin_loop();
+            }
+            if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
+                return;
+            }
+            // The party that this one waits for may be on the same CPU.
+            std::thread::yield_now();
+        }
+    }
+
+    async fn collect(&self) -> Result<L::Answer> {
+        poll_fn(|cx| {
+            let mut slot = lock(&self.slot);
+            slot.waker = Some(cx.waker().clone());
+            slot.answer.take().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    fn leave(&self, queue: &mut Queue<L>) -> Option<Waiter<L>> {
+        let place = queue.iter().position(|waiter| std::ptr::eq(&*waiter.ticket, self))?;
+        queue.remove(place)
+    }
+}
+
+impl<L: Logic> Sleeper for Ticket<L> {
+    fn is_answered(&self) -> bool {
+        self.answered.load(Acquire)
+    }
+
+    fn waits_on(&self) -> String {
+        self.object.describe()
+    }
+
+    fn abort(&self, error: Error) {
+        if let Some(waiter) = self.leave(&mut lock(&self.object.inner).queue) {
+            waiter.answer(Err(error));
+        }
+    }
+}

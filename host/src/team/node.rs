@@ -1,0 +1,76 @@
+use std::env;
+use std::str::FromStr;
+
+use crate::error::{Result, fail};
+use crate::{Error, text};
+
+/// Each launcher's variables for a process's index and the count. The innermost launcher comes first:
+/// torchrun and mpirun are often started inside a Slurm job.
+const LAUNCHERS: [(&str, &str); 3] = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+];
+
+/// This process's place among those of a cluster job. The default is 0 of 1.
+///
+/// It parses from `I/N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Node {
+    index: u32,
+    count: u32,
+}
+
+impl Node {
+    /// Node `index` of `count`, numbered from 0.
+    pub fn new(index: u32, count: u32) -> Result<Self> {
+        if index >= count {
+            fail!(OutOfRange, "there is no node {index} of {count}: nodes are numbered from 0");
+        }
+        Ok(Self { index, count })
+    }
+
+    /// Reads the variables that torchrun, Open MPI or Slurm set.
+    pub fn from_env() -> Result<Self> {
+        for (index, count) in LAUNCHERS {
+            if let (Ok(i), Ok(n)) = (env::var(index), env::var(count)) {
+                let named = |error: Error| {
+                    Error::new(error.kind(), format!("{index} and {count}: {error}"))
+                };
+                return format!("{i}/{n}").parse().map_err(named);
+            }
+        }
+        let pairs = LAUNCHERS.map(|(index, count)| format!("{index} and {count}")).join(", or ");
+        fail!(
+            NotFound,
+            "no launcher has set {pairs}: start under torchrun, mpirun or srun, or give I/N"
+        )
+    }
+
+    /// This node's number.
+    pub fn index(self) -> u32 {
+        self.index
+    }
+
+    /// How many nodes there are.
+    pub fn count(self) -> u32 {
+        self.count
+    }
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self { index: 0, count: 1 }
+    }
+}
+
+impl FromStr for Node {
+    type Err = Error;
+
+    fn from_str(place: &str) -> Result<Self> {
+        match place.split_once('/').map(|(index, count)| (index.parse(), count.parse())) {
+            Some((Ok(index), Ok(count))) => Self::new(index, count),
+            _ => fail!(InvalidArgument, "{} is not I/N, as in 0/4", text::word(place)),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! An executor for one future on a thread of its own, with no reactor thread in between.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::pin::pin;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::poll::PollFlags;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use smallvec::SmallVec;
+
+const RUNNING: u8 = 0;
+const WOKEN: u8 = 1;
+const ON_FUTEX: u8 = 2;
+const IN_PPOLL: u8 = 3;
+
+/// How often a thread with no descriptor to spare for its doorbell looks for a wake-up.
+const FALLBACK_TICK: Duration = Duration::from_millis(5);
+
+struct Sleeper {
+    state: AtomicU8,
+    thread: Thread,
+    doorbell: OnceLock<EventFd>,
+}
+
+/// What, besides the waker, should end the next sleep.
+#[derive(Default)]
+struct Interests {
+    fds: SmallVec<[libc::pollfd; 4]>,
+    deadline: Option<Instant>,
+}
+
+struct Parker {
+    sleeper: Arc<Sleeper>,
+    waker: Waker,
+    interests: RefCell<Interests>,
+}
+
+thread_local! {
+    static PARKER: Parker = {
+        let sleeper = Arc::new(Sleeper {
+            state: RUNNING.into(),
+            thread: thread::current(),
+            doorbell: OnceLock::new(),
+        });
+        Parker { waker: sleeper.clone().into(), sleeper, interests: RefCell::default() }
+    };
+}
+
+/// Runs `future` to its end on this thread.
+#[inline]
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    PARKER.with(|parker| {
+        loop {
+            if let Poll::Ready(value) =
+                future.as_mut().poll(&mut Context::from_waker(&parker.waker))
+            {
+                return value;
+            }
+            parker.sleeper.sleep(parker.interests.take());
+        }
+    })
+}
+
+/// Whether [`block_on`] is polling the caller, so that nothing else wants the thread.
+pub(crate) async fn owns_thread() -> bool {
+    poll_fn(|cx| Poll::Ready(PARKER.with(|parker| parker.waker.data() == cx.waker().data()))).await
+}
+
+pub(super) async fn wake_on(fd: BorrowedFd<'_>, events: PollFlags) {
+    let entry = libc::pollfd { fd: fd.as_raw_fd(), events: events.bits(), revents: 0 };
+    sleep_once(|interests| interests.fds.push(entry)).await;
+}
+
+pub(super) async fn wake_at(deadline: Instant) {
+    sleep_once(|interests| {
+        interests.deadline = Some(interests.deadline.map_or(deadline, |other| other.min(deadline)));
+    })
+    .await;
+}
+
+async fn sleep_once(register: impl FnOnce(&mut Interests)) {
+    let mut register = Some(register);
+    poll_fn(|_| {
+        let Some(register) = register.take() else { return Poll::Ready(()) };
+        PARKER.with(|parker| register(&mut parker.interests.borrow_mut()));
+        Poll::Pending
+    })
+    .await;
+}
+
+impl Sleeper {
+    fn sleep(&self, Interests { mut fds, deadline }: Interests) {
+        let mut timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+        let way = if fds.is_empty() { ON_FUTEX } else { IN_PPOLL };
+        let doorbell = (way == IN_PPOLL).then(|| self.doorbell()).flatten();
+        if self.state.compare_exchange(RUNNING, way, SeqCst, SeqCst).is_ok() {
+            if way == ON_FUTEX {
+                timeout.map_or_else(thread::park, thread::park_timeout);
+            } else if let Some(doorbell) = doorbell {
+                let fd = doorbell.as_fd().as_raw_fd();
+                fds.push(libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+                crate::sys::ppoll(&mut fds, timeout);
+                if fds.last().is_some_and(|bell| bell.revents != 0) {
+                    let _ = doorbell.read();
+                }
+            } else {
+                timeout = Some(timeout.map_or(FALLBACK_TICK, |left| left.min(FALLBACK_TICK)));
+                crate::sys::ppoll(&mut fds, timeout);
+            }
+        }
+        self.state.swap(RUNNING, SeqCst);
+    }
+
+    fn doorbell(&self) -> Option<&EventFd> {
+        if self.doorbell.get().is_none() {
+            let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+            let _ = self.doorbell.set(EventFd::from_flags(flags).ok()?);
+        }
+        self.doorbell.get()
+    }
+}
+
+impl Wake for Sleeper {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        match (self.state.swap(WOKEN, SeqCst), self.doorbell.get()) {
+            (ON_FUTEX, _) => self.thread.unpark(),
+            (IN_PPOLL, Some(doorbell)) => drop(doorbell.write(1)),
+            _ => {}
+        }
+    }
+}
