@@ -7,6 +7,7 @@ use std::ptr;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use tokio::io::{Interest, unix::AsyncFd};
 
 /// Reads up to `max` bytes into a new vector, without zeroing it first.
 pub(crate) fn read_vec(fd: BorrowedFd<'_>, max: usize, socket: bool) -> nix::Result<Vec<u8>> {
@@ -67,4 +68,10 @@ pub(crate) fn ppoll(fds: &mut [libc::pollfd], timeout: Option<std::time::Duratio
     let timeout = timeout.as_ref().map_or(ptr::null(), |time| ptr::from_ref(time.as_ref()));
     // SAFETY: the count is the slice's length, and the timeout is null or a live value.
     unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as libc::nfds_t, timeout, ptr::null()) };
+}
+
+/// Has the ambient tokio runtime watch `fd`.
+pub(crate) fn register(fd: OwnedFd, interest: Interest) -> std::io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }

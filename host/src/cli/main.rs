@@ -1,1 +1,99 @@
-fn main() {}
+//! The `lockgate` command: a thin layer over the library's public API.
+
+mod check;
+mod cpu_info;
+mod grants;
+mod inspect;
+mod notices;
+mod run;
+mod signals;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+
+use notices::printable;
+
+/// What every command but `run` exits with after an error.
+const ERROR: u8 = 2;
+
+const EXAMPLES: &str = "\
+Examples:
+  lockgate run -w 2 --allow-read books --allow-run 'gzip -dc' wordfreq.wasm books/a.txt.gz
+  lockgate check --policy policy.toml read books/a.txt
+  lockgate inspect wordfreq.wasm";
+
+/// Run WebAssembly components with confined pipes, parallel workers, CPU info and direct file loading
+#[derive(Parser)]
+#[command(name = "lockgate", version, after_help = EXAMPLES)]
+enum Command {
+    /// Run a WASI 0.2 command component, with nothing reachable but what is granted
+    Run(Box<run::Options>),
+    /// Answer one request as a run would, or test a policy and list all that it grants
+    Check(Box<check::Options>),
+    /// List what a component imports and the flags that each import needs, running nothing
+    Inspect {
+        /// A .wasm file
+        component: PathBuf,
+    },
+    /// Describe this machine's CPUs
+    CpuInfo(cpu_info::Options),
+    /// Write the lockgate:sys WIT package, for a bindings generator
+    Wit {
+        /// The folder to write, which is created if it is missing
+        dir: PathBuf,
+    },
+    /// Print a script that completes lockgate's commands and flags
+    #[command(after_help = "Example:\n  source <(lockgate completions bash)")]
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run");
+    let failure = if is_run { run::NOT_STARTED } else { ERROR };
+    let message = match Command::try_parse().map(execute) {
+        Ok(Ok(code)) => return code.into(),
+        Ok(Err(error)) => format!("lockgate: {}\n", printable(&format!("{error:#}"))),
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(usage) => usage.to_string().lines().map(|line| printable(line) + "\n").collect(),
+    };
+    let _ = io::stderr().write_all(message.as_bytes());
+    failure.into()
+}
+
+fn execute(command: Command) -> Result<u8> {
+    let (report, code) = match command {
+        Command::Run(options) => return run::run(*options),
+        Command::Check(options) => check::report(*options)?,
+        Command::Inspect { component } => (inspect::report(&component)?, 0),
+        Command::CpuInfo(options) => (cpu_info::report(&options)?, 0),
+        Command::Wit { dir } => return write_wit(&dir).map(|()| 0),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "lockgate", &mut script);
+            (String::from_utf8(script)?, 0)
+        }
+    };
+    match io::stdout().write_all(report.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to stdout")
+        }
+        _ => Ok(code),
+    }
+}
+
+fn write_wit(dir: &Path) -> Result<()> {
+    lockgate::WIT_FILES.iter().try_for_each(|(name, text)| {
+        let path = dir.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(dir))
+            .and_then(|()| fs::write(&path, text))
+            .with_context(|| format!("cannot write {}", path.display()))
+    })
+}

@@ -64,7 +64,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
     let (mut interrupted, mut outcomes) = thread::scope(|scope| {
         // Nothing is sent: the channel closes when the last worker has dropped its sender.
         let (running, mut all_ended) = mpsc::channel::<()>(1);
-        let start = |(index, worker): (usize, Worker<'_>)| {
+        let threads = workers.into_iter().enumerate().map(|(index, worker)| {
             let (running, control) = (running.clone(), &control);
             thread::Builder::new()
                 .name(format!("worker-{index}"))
@@ -74,8 +74,8 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
                 })
                 .map_err(|error| Outcome::NotStarted(format!("cannot start a thread: {error}")))
                 .inspect_err(|outcome| control.note_failure(outcome))
-        };
-        let threads: Vec<_> = workers.into_iter().enumerate().map(start).collect();
+        });
+        let threads: Vec<_> = threads.collect();
         drop(running);
 
         let interrupted = tokio.block_on(async {

@@ -14,7 +14,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
 
 pub use cancel::CancelToken;
 pub(crate) use park::{block_on, owns_thread};
@@ -71,7 +71,7 @@ pub(crate) async fn for_event(fd: BorrowedFd<'_>, events: PollFlags) -> io::Resu
     let interest =
         if events.contains(PollFlags::POLLOUT) { Interest::WRITABLE } else { Interest::READABLE };
     // A copy, because epoll takes each descriptor once and several futures may wait on this one.
-    let watched = AsyncFd::with_interest(fd.try_clone_to_owned()?, interest)?;
+    let watched = crate::sys::register(fd.try_clone_to_owned()?, interest)?;
     watched.ready(interest | Interest::ERROR).await.map(drop)
 }
 

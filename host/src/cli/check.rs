@@ -1,0 +1,163 @@
+//! `lockgate check`
+
+use std::path::Path;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use lockgate::{Confinement, Decision, Limits, Node, Policy, Request, Runtime, Verdict};
+use serde_json::{Value, json};
+
+use crate::grants::Grants;
+use crate::notices::{explain, printable};
+
+const EXAMPLES: &str = "\
+Exits with 0 if the request is allowed, or every [expect] case holds; 1 if not; 2 after an error.
+
+Examples:
+  lockgate check --policy policy.toml
+  lockgate check --allow-run 'gzip -dc *' run gzip -dc a.gz
+  lockgate check --allow-read data --json write data/a.txt";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// read|write|map PATH, run PROGRAM ARG..., shell LINE, cpu-info or team NAME
+    #[arg(trailing_var_arg = true)]
+    request: Vec<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    grants: Grants,
+}
+
+/// The same findings for people and for programs.
+struct Findings {
+    lines: Vec<String>,
+    json: Value,
+    passed: bool,
+}
+
+pub fn report(options: Options) -> Result<(String, u8)> {
+    let audit_path = options.grants.audit_path(Node::default());
+    let policy = options.grants.policy()?;
+    let Findings { mut lines, mut json, passed } = if options.request.is_empty() {
+        review(&policy)
+    } else {
+        answer(&policy, &Request::parse(&options.request)?)
+    };
+    let warnings = warnings(&policy, audit_path.as_deref());
+    lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
+    json["warnings"] = warnings.into();
+    let text = if options.json { format!("{json:#}") } else { lines.join("\n") };
+    Ok((text + "\n", u8::from(!passed)))
+}
+
+fn answer(policy: &Policy, request: &Request) -> Findings {
+    let decision = policy.check(request);
+    Findings {
+        lines: vec![format!("{} {}", decision.verdict, explain(request, &decision))],
+        json: decision_json(request, &decision),
+        passed: decision.verdict == Verdict::Allow,
+    }
+}
+
+fn decision_json(request: &Request, decision: &Decision) -> Value {
+    json!({
+        "request": request.words(),
+        "verdict": decision.verdict.to_string(),
+        "rule": decision.rule,
+        "reason": decision.reason,
+        "remedy": decision.remedy,
+    })
+}
+
+fn review(policy: &Policy) -> Findings {
+    let (mut lines, mut holder, grants) = (Vec::new(), "", policy.grants());
+    for grant in &grants {
+        if holder != grant.holder {
+            holder = &grant.holder;
+            lines.push(format!("{holder}:"));
+        }
+        lines.push(format!("  {:<9} {}  ({})", grant.kind, grant.target, grant.rule));
+    }
+    let grants = grants.iter().map(|grant| {
+        json!({ "holder": grant.holder, "kind": grant.kind, "target": grant.target, "rule": grant.rule })
+    });
+
+    let limits = limits(policy.limits());
+    let shown = limits.iter().filter_map(|(name, value)| Some((name, &value.as_ref()?.1)));
+    let shown: Vec<_> = shown.map(|(name, text)| format!("{name} {text}")).collect();
+    lines.push(format!("limits: {}", shown.join(", ")));
+
+    let kernel = Confinement::probe();
+    lines.push(match (kernel.shortfall(), kernel.landlock_abi) {
+        (None, Some(abi)) => format!("kernel: confines children (Landlock ABI {abi}, seccomp)"),
+        (shortfall, _) => format!("kernel: {}", shortfall.unwrap_or_default()),
+    });
+
+    let (mut cases, mut failed) = (Vec::new(), 0);
+    for case in policy.expectations() {
+        let decision = policy.check(&case.request);
+        let holds = decision.verdict == case.verdict;
+        if !holds {
+            failed += 1;
+            let got = format!("{} {}", decision.verdict, explain(&case.request, &decision));
+            lines.push(format!("FAILED {}: expected {}, got {got}", case.origin, case.verdict));
+        }
+        let mut json = decision_json(&case.request, &decision);
+        json["origin"] = case.origin.as_str().into();
+        json["expected"] = case.verdict.to_string().into();
+        json["passed"] = holds.into();
+        cases.push(json);
+    }
+    lines.push(format!("expect: {} passed, {failed} failed", cases.len() - failed));
+
+    let limits = limits.map(|(name, value)| (name, value.map(|(number, _)| number)));
+    let json = json!({
+        "passed": failed == 0,
+        "expect": cases,
+        "grants": Value::from_iter(grants),
+        "limits": Value::from_iter(limits),
+        "kernel": {
+            "confines_children": kernel.shortfall().is_none(),
+            "landlock_abi": kernel.landlock_abi,
+            "seccomp": kernel.seccomp,
+        },
+    });
+    Findings { lines, json, passed: failed == 0 }
+}
+
+/// Each limit by its key in a policy file: in bytes, seconds or units, and as people write it.
+fn limits(limits: &Limits) -> [(&'static str, Option<(Value, String)>); 10] {
+    let size = |bytes: u64| (bytes.into(), ByteSize(bytes).to_string());
+    let count = |count: u64| (count.into(), count.to_string());
+    let time = |time: std::time::Duration| {
+        (time.as_secs_f64().into(), humantime::format_duration(time).to_string())
+    };
+    [
+        ("memory", Some(size(limits.memory))),
+        ("timeout", limits.timeout.map(time)),
+        ("shared", Some(size(limits.shared))),
+        ("children", Some(count(limits.children.into()))),
+        ("handles", Some(count(limits.handles.into()))),
+        ("child-memory", limits.child_memory.map(size)),
+        ("child-cpu", limits.child_cpu.map(time)),
+        ("child-file-size", limits.child_file_size.map(size)),
+        ("child-files", limits.child_files.map(count)),
+        ("child-processes", limits.child_processes.map(count)),
+    ]
+}
+
+fn warnings(policy: &Policy, audit_path: Option<&Path>) -> Vec<String> {
+    let cache = Runtime::default_cache_dir();
+    let sensitive = [
+        ("the audit log", audit_path, ""),
+        ("the code cache", cache.as_deref(), ", so `run` refuses"),
+    ];
+    let covered = sensitive.into_iter().filter_map(|(what, path, consequence)| {
+        let (grant, path) = (policy.write_grant_over(path?)?, printable(&path?.to_string_lossy()));
+        Some(format!("a write grant ({grant}) covers {what} {path}{consequence}"))
+    });
+    policy.warnings().into_iter().chain(covered).collect()
+}
