@@ -1,1 +1,63 @@
+//! Write WebAssembly components for Lockgate: start confined programs, work in a team, learn the
+//! CPU's shape, and load files with no copy in between.
+//!
+//! ```no_run
+//! use lockgate_guest::{Loader, Result, process::Command, team};
+//!
+//! fn main() -> Result<()> {
+//!     let file = Loader::open("data.bin", 1)?;
+//!     let mine = team::share(0..file.size());
+//!     let bytes = file.map(mine.start, (mine.end - mine.start) as usize)?;
+//!     let digest = Command::new("sha256sum").output_with_input(&bytes)?;
+//!     print!("{}", String::from_utf8_lossy(&digest.stdout));
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Build with `cargo build --target wasm32-wasip2`. A component imports only what it uses.
+//!
+//! The default feature `direct` exports `cabi_import_realloc`, so that the host writes straight into
+//! the caller's buffer. Turn it off if your component exports that itself: each load then costs a
+//! copy, and nothing is mapped.
+#![deny(missing_docs)]
 
+pub mod cpu;
+mod direct;
+mod error;
+mod loader;
+pub mod process;
+mod stream;
+pub mod sync;
+pub mod team;
+
+use std::io::Write;
+use std::time::Duration;
+
+pub use bytemuck::Pod;
+pub use wasip2::io::poll::Pollable;
+
+pub use error::{Error, ErrorKind, Result};
+pub use loader::{Buffer, Cursor, Loader};
+pub use stream::{Reader, Writer};
+
+mod bindings {
+    wit_bindgen::generate!({
+        world: "imports",
+        type_section_suffix: "lockgate-guest",
+        with: { "wasi:io/poll@0.2.0": wasip2::io::poll },
+    });
+    pub use lockgate::sys::*;
+}
+
+/// Flushes stdout and ends this worker with `code`. Under WASI, `std::process::exit` keeps only
+/// whether it was 0.
+pub fn exit(code: u8) -> ! {
+    let _ = std::io::stdout().flush();
+    wasip2::cli::exit::exit_with_code(code);
+    unreachable!("the host ended this worker")
+}
+
+/// A timeout as the host takes it.
+fn nanoseconds(timeout: Duration) -> u64 {
+    timeout.as_nanos().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,46 @@
+# Everything builds in the release profile, so that Wasmtime is compiled only once.
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+WASM := wasm32-wasip2
+EXAMPLES := wordfreq pipe slice tensors cpus
+LOCKGATE := $(TARGET)/release/lockgate
+
+.PHONY: build host guests test-guests wasm-target demo test lint bench soak
+
+build: host guests
+
+host:
+	$(CARGO) build --release --locked --bin lockgate
+
+guests: wasm-target
+	$(CARGO) build --release --locked --target $(WASM) -p lockgate-guest --examples
+	@mkdir -p "$(TARGET)/guests"
+	@cp -u $(EXAMPLES:%="$(TARGET)/$(WASM)/release/examples/%.wasm") "$(TARGET)/guests"
+
+test-guests: wasm-target
+	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests --all-targets
+
+wasm-target:
+	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM)
+
+demo: build
+	@mkdir -p "$(TARGET)/demo"
+	@cat wit/*.wit | gzip > "$(TARGET)/demo/wit.txt.gz"
+	@printf '\n== Two workers count words in plain and gzipped text\n'
+	"$(LOCKGATE)" run -w 2 --allow-read docs --allow-read "$(TARGET)/demo" --allow-run 'gzip -dc' \
+		"$(TARGET)/guests/wordfreq.wasm" --top 10 docs/*.md "$(TARGET)/demo/wit.txt.gz"
+	@printf '\n== The same guest is refused a file that was not granted\n'
+	! "$(LOCKGATE)" run --allow-read docs "$(TARGET)/guests/wordfreq.wasm" README.md
+
+test: build test-guests
+	$(CARGO) test --release --locked
+	$(CARGO) test --release --locked --doc -p lockgate-guest
+
+lint: wasm-target
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --release --locked --all-targets -- -D warnings
+	$(CARGO) clippy --release --locked --all-targets --target $(WASM) \
+		-p lockgate-guest -p lockgate-test-guests -- -D warnings
+
+bench soak: build test-guests
+	$(CARGO) run --release --locked --bin $@ -- $(ARGS)

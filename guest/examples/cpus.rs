@@ -1,0 +1,61 @@
+//! `cpus`: prints the machine as a guest sees it.
+
+use std::fmt::Display;
+
+use lockgate_guest::cpu::{CacheKind, Machine};
+use lockgate_guest::{Result, team};
+
+fn main() -> Result<()> {
+    let machine = Machine::open()?;
+    if team::worker().index == 0 {
+        describe(&machine);
+    }
+    let here = machine.summary();
+    let facts = [
+        fact("cpu", here.cpu),
+        fact("target", Some(here.target)),
+        fact("L1d", here.l1d_bytes),
+        fact("L2", here.l2_bytes),
+    ];
+    println!("worker {}: {}", team::worker().index, join(facts));
+    Ok(())
+}
+
+fn describe(machine: &Machine) {
+    let cpus = machine.cpus();
+    println!("architecture: {}", machine.architecture());
+    println!("cpus: {}", cpus.len());
+    println!("parallelism: {}", machine.parallelism());
+    println!("threads-hint: {}", machine.threads_hint());
+    println!("clusters: {:?}", machine.clusters());
+    for cpu in cpus {
+        let facts = [
+            cpu.model,
+            fact("core", cpu.core),
+            fact("package", cpu.package),
+            fact("node", cpu.numa_node),
+            fact("capacity", cpu.capacity),
+            fact("kHz", cpu.max_khz),
+            fact("target", machine.target(cpu.id)),
+            (!cpu.usable).then(|| "not usable".into()),
+        ];
+        println!("cpu {}: {}", cpu.id, join(facts));
+    }
+    for cache in machine.caches() {
+        let letter = match cache.kind {
+            CacheKind::Data => "d",
+            CacheKind::Instruction => "i",
+            CacheKind::Unified => "",
+        };
+        println!("L{}{letter}: {} bytes for cpus {:?}", cache.level, cache.size, cache.cpus);
+    }
+    println!("features: {}", machine.features().join(" "));
+}
+
+fn fact(name: &str, value: Option<impl Display>) -> Option<String> {
+    Some(format!("{name} {}", value?))
+}
+
+fn join(facts: impl IntoIterator<Item = Option<String>>) -> String {
+    facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
