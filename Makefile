@@ -2,7 +2,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip2
-EXAMPLES := wordfreq pipe slice tensors cpus
+EXAMPLES := wordfreq pipe slice tensors cpus plugin feeder parser
 LOCKGATE := $(TARGET)/release/lockgate
 
 .PHONY: build host guests test-guests wasm-target demo test lint bench soak
@@ -18,7 +18,7 @@ guests: wasm-target
 	@cp -u $(EXAMPLES:%="$(TARGET)/$(WASM)/release/examples/%.wasm") "$(TARGET)/guests"
 
 test-guests: wasm-target
-	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests --all-targets
+	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM)
@@ -43,4 +43,5 @@ lint: wasm-target
 		-p lockgate-guest -p lockgate-test-guests -- -D warnings
 
 bench soak: build test-guests
-	$(CARGO) run --release --locked --bin $@ -- $(ARGS)
+	$(CARGO) build --release --locked --bins
+	"$(TARGET)/release/$@" $(ARGS)

@@ -1,1 +1,45 @@
+//! What the tests, the benchmarks and the soak share.
 
+mod built;
+mod dir;
+mod host;
+pub mod processes;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+pub use built::{cache_home, guest, guest_path, repository, runtime, target_dir};
+pub use dir::{Dir, pattern};
+pub use host::{Ran, Running};
+
+/// Far longer than anything takes. It turns a hang into a failure, and judges no speed.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENCE, "still waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Whether a test can go ahead. If not it says so, or fails where `LOCKGATE_TEST_ALL` is set.
+#[track_caller]
+pub fn available(what: &str, is_here: bool) -> bool {
+    if !is_here {
+        assert!(std::env::var_os("LOCKGATE_TEST_ALL").is_none(), "{what} is missing");
+        // Not `eprintln!`, which the test runner would hide.
+        let _ = writeln!(std::io::stderr(), "SKIPPED a test that needs {what}");
+    }
+    is_here
+}
+
+/// [`available`] for programs in `PATH`, or given by their paths.
+#[track_caller]
+pub fn installed(programs: &[&str]) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let exists = |program: &str| std::env::split_paths(&path).any(|dir| dir.join(program).exists());
+    programs.iter().all(|program| available(program, exists(program)))
+}

@@ -8,7 +8,7 @@ use lockgate::{Confinement, Decision, Limits, Node, Policy, Request, Runtime, Ve
 use serde_json::{Value, json};
 
 use crate::grants::Grants;
-use crate::notices::{explain, printable};
+use crate::show::{explain, printable, printable_json};
 
 const EXAMPLES: &str = "\
 Exits with 0 if the request is allowed, or every [expect] case holds; 1 if not; 2 after an error.
@@ -49,8 +49,8 @@ pub fn report(options: Options) -> Result<(String, u8)> {
     let warnings = warnings(&policy, audit_path.as_deref());
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     json["warnings"] = warnings.into();
-    let text = if options.json { format!("{json:#}") } else { lines.join("\n") };
-    Ok((text + "\n", u8::from(!passed)))
+    let text = if options.json { printable_json(&json) } else { lines.join("\n") + "\n" };
+    Ok((text, u8::from(!passed)))
 }
 
 fn answer(policy: &Policy, request: &Request) -> Findings {

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use lockgate::{Cache, CacheKind, Cpu, Machine};
 use serde_json::{Value, json};
 
-use crate::notices::printable;
+use crate::show::{printable, printable_json};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lockgate cpu-info --json | jq .physical_cores")]
@@ -30,7 +30,7 @@ pub fn report(options: &Options) -> Result<String> {
         root.join("proc/cpuinfo").display(),
         root.join("sys/devices/system/cpu").display()
     );
-    Ok(if options.json { format!("{:#}\n", to_json(&machine)) } else { summary(&machine) })
+    Ok(if options.json { printable_json(&to_json(&machine)) } else { summary(&machine) })
 }
 
 fn to_json(machine: &Machine) -> Value {

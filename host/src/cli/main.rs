@@ -6,6 +6,7 @@ mod grants;
 mod inspect;
 mod notices;
 mod run;
+mod show;
 mod signals;
 
 use std::io::{self, Write};
@@ -16,7 +17,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
-use notices::printable;
+use show::printable;
 
 /// What every command but `run` exits with after an error.
 const ERROR: u8 = 2;

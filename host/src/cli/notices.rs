@@ -5,19 +5,15 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
-use lockgate::{AuditEvent, AuditEventKind, Decision, Output, Request, Verdict};
+use lockgate::{AuditEvent, AuditEventKind, Output, Verdict};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::show::explain;
+
 /// A guest chooses how many distinct things it is denied, but may not flood the terminal with them.
 const MAX_DISTINCT: usize = 100;
-
-/// `text` on one line, with control characters written as escapes.
-pub fn printable(text: &str) -> String {
-    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(show).collect()
-}
 
 /// Shares the guests' stderr, so that lines stay whole and a full stream cannot block the host.
 #[derive(Clone)]
@@ -84,19 +80,5 @@ impl Once {
         {
             self.say(format!("denied {}", explain(request, decision)));
         }
-    }
-}
-
-/// The request, then the rule behind the answer, and for a denial why and what would grant it.
-pub fn explain(request: &Request, decision: &Decision) -> String {
-    let Decision { rule, reason, remedy, .. } = decision;
-    let rule = match reason {
-        Some(reason) if rule == "default" => reason.clone(),
-        Some(reason) => format!("{reason} ({rule})"),
-        None => format!("by {rule}"),
-    };
-    match remedy {
-        Some(remedy) => format!("{request}: {rule}; grant it with {remedy}"),
-        None => format!("{request}: {rule}"),
     }
 }

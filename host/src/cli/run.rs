@@ -8,7 +8,8 @@ use lockgate::{AuditLog, Input, Machine, Node, Outcome, Output, Report, Run, Run
 use nix::sys::stat::fstat;
 
 use crate::grants::Grants;
-use crate::notices::{Notices, Once, printable};
+use crate::notices::{Notices, Once};
+use crate::show::printable;
 use crate::signals::{self, Interrupts};
 
 const TIMED_OUT: u8 = 124;

@@ -181,7 +181,14 @@ impl Grants {
                     .by(&rule.origin),
                 None => Decision::deny("no rule names that program"),
             };
-            denial.granted_by(RunRule::exactly(program, launch.args).flag()).into()
+            let remedy = match named().next() {
+                // As a flag, that name would mean some other program.
+                Some(rule) if rule.typed != Path::new(program) => {
+                    "a [[run]] rule of that name whose `args` fit".into()
+                }
+                _ => RunRule::exactly(program, launch.args).flag(),
+            };
+            denial.granted_by(remedy).into()
         })
     }
 

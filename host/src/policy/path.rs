@@ -46,6 +46,7 @@ pub(crate) struct PathGrant {
     pub name: PathBuf,
     /// Every spelling that picks this grant.
     spellings: Vec<PathBuf>,
+    is_renamed: bool,
     /// Where it was when the policy loaded, with no links.
     pub real: PathBuf,
     pub held: Arc<OwnedFd>,
@@ -96,7 +97,8 @@ impl PathGrant {
             None => vec![without_dots(typed), without_dots(&absolute), real.clone()],
         };
         let name = alias.unwrap_or(typed).into();
-        Ok(Self { access, name, spellings, real, held: held.into(), is_dir, origin })
+        let is_renamed = alias.is_some();
+        Ok(Self { access, name, spellings, is_renamed, real, held: held.into(), is_dir, origin })
     }
 
     /// The name to preopen. A guest's libc matches it as text, so `data/` would not match `data`.
@@ -106,6 +108,8 @@ impl PathGrant {
 
     /// The rest of `path` after each spelling that it starts with.
     pub(super) fn remainders(&self, path: &Path, cwd: &Path) -> Vec<PathBuf> {
+        // A new name exists only for the guest, whose own working directory is the root.
+        let cwd = if self.is_renamed { Path::new("/") } else { cwd };
         let forms = [without_dots(path), without_dots(&cwd.join(path))];
         let mut found = Vec::new();
         for form in &forms {

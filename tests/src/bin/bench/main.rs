@@ -1,0 +1,69 @@
+//! `make bench [ARGS='NAME...']`: real guests, with confinement and deadlines on, against their
+//! baselines. A full run also writes `target/bench.json`.
+
+mod growth;
+mod inputs;
+mod loading;
+mod measure;
+mod native;
+mod programs;
+mod spawning;
+mod teams;
+
+use std::{env, fs};
+
+use inputs::Inputs;
+use measure::Finding;
+
+type Benchmark = fn(&Inputs) -> Finding;
+
+/// Each with the ratio that it should reach, if it has a target.
+const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
+    ("load_vs_pread", Some(0.9), loading::load_vs_pread),
+    ("load_vs_wasi", Some(1.7), loading::load_vs_wasi),
+    ("map_vs_wasi", Some(5.0), loading::map_vs_wasi),
+    ("map_sharing", Some(7.0), loading::map_sharing),
+    ("spawn_vs_posix", Some(0.85), spawning::spawn_vs_posix),
+    ("spawn_big_guest", Some(0.9), spawning::spawn_big_guest),
+    ("spawn_vs_bwrap", Some(5.0), spawning::spawn_vs_bwrap),
+    ("pipe_vs_native", Some(0.9), spawning::pipe_vs_native),
+    ("lock_vs_empty_calls", Some(0.8), teams::lock_vs_empty_calls),
+    ("barrier_vs_pthread", Some(5.0), |_| teams::barrier_vs_pthread(2)),
+    ("scaling", Some(1.8), programs::scaling),
+    ("start_vs_wasmtime", Some(0.9), programs::start_vs_wasmtime),
+    ("lock_vs_pthread", None, teams::lock_vs_pthread),
+    ("barrier_of_8_vs_pthread", None, |_| teams::barrier_vs_pthread(8)),
+    ("channel_vs_crossbeam", None, teams::channel_vs_crossbeam),
+    ("wordfreq_vs_native", None, programs::wordfreq_vs_native),
+    ("tensors_vs_native", None, programs::tensors_vs_native),
+    ("tenfold_input", None, growth::tenfold_input),
+    ("tenfold_workers", None, growth::tenfold_workers),
+    ("tenfold_idle_workers", None, growth::tenfold_idle_workers),
+    ("tenfold_cpus", None, growth::tenfold_cpus),
+];
+
+fn main() -> anyhow::Result<()> {
+    let wanted: Vec<String> = env::args().skip(1).collect();
+    if let Some(unknown) = wanted.iter().find(|it| BENCHMARKS.iter().all(|(name, ..)| name != it)) {
+        anyhow::bail!("there is no benchmark {unknown:?}");
+    }
+    let (inputs, mut ratios) = (Inputs::default(), serde_json::Map::new());
+    println!("{:<24} {:>6} {:>6}        Lockgate against the baseline", "name", "ratio", "target");
+    for &(name, target, run) in BENCHMARKS {
+        if !wanted.is_empty() && !wanted.iter().any(|it| it == name) {
+            continue;
+        }
+        let Finding { ratio, detail } = run(&inputs);
+        let missed = if target.is_some_and(|target| ratio < target) { "MISSED" } else { "" };
+        let shown = target.map_or(String::new(), |target| target.to_string());
+        println!("{name:<24} {ratio:>6.2} {shown:>6} {missed:<6} {detail}");
+        if target.is_some() {
+            ratios.insert(name.into(), ratio.into());
+        }
+    }
+    if wanted.is_empty() {
+        let json = serde_json::to_string_pretty(&ratios)?;
+        fs::write(lockgate_tests::target_dir().join("bench.json"), json + "\n")?;
+    }
+    Ok(())
+}

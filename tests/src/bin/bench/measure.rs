@@ -1,0 +1,108 @@
+//! Interleaved rounds, checked results and medians.
+
+use std::time::Instant;
+
+use lockgate::{Guest, Output, Policy, PolicyBuilder, Run};
+use lockgate_tests::{PATIENCE, cache_home, guest_path, target_dir};
+
+pub struct Finding {
+    /// Higher is better.
+    pub ratio: f64,
+    pub detail: String,
+}
+
+pub struct Sample {
+    pub seconds: f64,
+    pub checksum: u64,
+}
+
+impl Sample {
+    pub fn of(work: impl FnOnce() -> u64) -> Self {
+        let started = Instant::now();
+        let checksum = work();
+        Self { seconds: started.elapsed().as_secs_f64(), checksum }
+    }
+
+    /// What a guest that times itself printed.
+    pub fn parse(line: &str) -> Self {
+        let (nanoseconds, checksum) = line.trim().split_once(' ').expect(line);
+        Self {
+            seconds: nanoseconds.parse::<f64>().unwrap() / 1e9,
+            checksum: checksum.parse().unwrap(),
+        }
+    }
+}
+
+/// The median seconds of each side.
+#[derive(Clone, Copy)]
+pub struct Medians(pub [f64; 2]);
+
+impl Medians {
+    pub fn ratio(self) -> f64 {
+        self.0[1] / self.0[0]
+    }
+
+    /// Shows each side's seconds as a figure in `unit`.
+    pub fn finding(self, unit: &str, figure: impl Fn(f64) -> f64) -> Finding {
+        let [ours, theirs] = self.0.map(figure);
+        Finding { ratio: self.ratio(), detail: format!("{ours:.2} against {theirs:.2} {unit}") }
+    }
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The two sides take turns at going first, after a round to warm up. They must agree every time.
+pub fn compare(rounds: usize, ours: impl Fn() -> Sample, baseline: impl Fn() -> Sample) -> Medians {
+    let sides: [&dyn Fn() -> Sample; 2] = [&ours, &baseline];
+    let mut seconds = [Vec::new(), Vec::new()];
+    for round in 0..=rounds {
+        let checksums = [round % 2, 1 - round % 2].map(|side| {
+            let sample = sides[side]();
+            seconds[side].extend((round > 0).then_some(sample.seconds));
+            sample.checksum
+        });
+        assert_eq!(checksums[0], checksums[1], "the two sides disagree");
+    }
+    Medians(seconds.map(median))
+}
+
+pub fn with_deadline(grants: PolicyBuilder) -> Policy {
+    grants.limits(|limits| limits.timeout = Some(PATIENCE)).build().unwrap()
+}
+
+pub fn stdout_of(guest: &Guest, policy: &Policy, workers: u32, args: &[&str]) -> String {
+    let (stdout, stderr) = (Output::capture(1 << 20), Output::stderr().unwrap());
+    let run = Run::new(guest, policy).workers(workers).args(args.to_vec());
+    let report = run.stdout(&stdout).stderr(&stderr).run().unwrap();
+    assert!(report.success(), "{args:?} {}", report.outcome);
+    String::from_utf8(stdout.take()).unwrap()
+}
+
+/// A scenario of the guest that times itself.
+pub fn timed(grants: PolicyBuilder, workers: u32, args: &[&str]) -> impl Fn() -> Sample + use<> {
+    let (guest, policy) = (lockgate_tests::guest("timed"), with_deadline(grants));
+    let args: Vec<String> = args.iter().map(ToString::to_string).collect();
+    move || {
+        Sample::parse(&stdout_of(
+            &guest,
+            &policy,
+            workers,
+            &Vec::from_iter(args.iter().map(|arg| &**arg)),
+        ))
+    }
+}
+
+pub fn stock_host(guest: &str) -> std::process::Command {
+    let mut command = std::process::Command::new(target_dir().join("release/stock_host"));
+    command.args([cache_home().join("lockgate"), guest_path(guest)]);
+    command
+}
+
+/// A checksum of a program's output.
+pub fn digest(text: impl AsRef<[u8]>) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(text.as_ref())
+}

@@ -1,0 +1,135 @@
+//! `lockgate run` with ordinary programs and bad input, and the small commands.
+
+use std::fs;
+
+use lockgate_tests::{Dir, Running, guest_path};
+
+#[test]
+fn a_plain_wasi_program_gets_its_arguments_streams_and_variables() {
+    let dir = Dir::new();
+    let mut command = dir.command("run --env A=1=2 --env B --env UNSET @plain echo -w '' --help é");
+    let ran = Running::start(command.env("B", "passed").env("SECRET", "kept")).finish();
+    assert_eq!(ran.ok(), "[\"-w\", \"\", \"--help\", \"é\"]\n");
+    assert_eq!(ran.stderr, "[(\"A\", \"1=2\"), (\"B\", \"passed\")]\n");
+    let bytes = lockgate_tests::pattern(0, 3 << 20);
+    assert!(dir.start("run @plain cat").input(&bytes).finish().stdout == bytes);
+}
+
+#[test]
+fn wasi_files_follow_the_path_grants() {
+    let dir = Dir::new();
+    dir.file("data/a", "text").file("b", "beside");
+    assert_eq!(dir.lockgate("run --allow-read data/ @plain read data/a").ok(), "text");
+    assert_eq!(dir.lockgate("run --dir data::/in @plain read /in/a").ok(), "text");
+    assert_eq!(dir.lockgate("run --dir data::/in @probe load /in/a").ok(), "text");
+    assert_eq!(dir.lockgate("run --dir . @plain read b").ok(), "beside");
+    dir.lockgate("run @plain read data/a").ends(1, "Error");
+    dir.lockgate("run --allow-read data @plain read data/../b").ends(1, "Error");
+    dir.lockgate("run --allow-read data/a @plain read data/a").ends(1, "Error");
+    dir.lockgate("run --allow-read data @plain write data/a new").ends(1, "Error");
+    dir.lockgate("run --allow-write data @plain write data/a new").ok();
+    assert_eq!(dir.read("data/a"), "new");
+}
+
+#[test]
+fn the_exit_status_is_the_guests_and_a_trap_has_a_backtrace() {
+    let dir = Dir::new();
+    dir.lockgate("run @plain exit 42").ends(42, "");
+    dir.lockgate("run @plain trap").ends(134, "guest backtrace:").ends(134, "plain::trap");
+}
+
+#[test]
+fn what_cannot_run_says_why_and_what_to_do() {
+    let dir = Dir::new();
+    let wasm = |text: &str| wat::parse_str(text).unwrap();
+    let importing =
+        |name| wasm(&format!(r#"(component (import "{name}" (instance (export "f" (func)))))"#));
+    dir.file("text", "hello")
+        .file("empty", "")
+        .file("core", wasm("(module)"))
+        .file("p3", importing("wasi:cli/stdout@0.3.0"))
+        .file("needy", importing("acme:db/query@1.0.0"))
+        .file("library", wasm("(component)"))
+        .file("cut", &fs::read(guest_path("plain")).unwrap()[..5000]);
+    for (file, says) in [
+        ("missing", "missing: cannot read the component: No such file"),
+        (".", "cannot read the component"),
+        ("text", "not a WebAssembly component"),
+        ("empty", "not a WebAssembly component"),
+        ("core", "a core module, not a component: build it with"),
+        ("p3", "WASI 0.3 component, and Lockgate runs WASI 0.2"),
+        ("needy", "acme:db/query@1.0.0"),
+        ("library", "does not export wasi:cli/run"),
+        ("cut", "not valid"),
+    ] {
+        dir.lockgate(&format!("run {file}")).ends(125, says);
+    }
+    assert!(dir.lockgate("inspect needy").ok().contains("not provided by Lockgate"));
+}
+
+#[test]
+fn bad_flags_are_explained() {
+    let dir = Dir::new();
+    for (flags, says) in [
+        ("-w 0", "from 1 to 4096 workers"),
+        ("-w many", "expected a number, or auto"),
+        ("--timeout 5", "expected a time"),
+        ("--max-memory lots", "expected a size"),
+        ("--max-memory 1KiB", "--max-memory"),
+        ("--node 3/3", "no node 3 of 3"),
+        ("--allow-read nowhere", "nowhere: No such file"),
+        ("--allow-run no-such-program", "there is no program no-such-program"),
+        ("--allow-run ''", "names no program"),
+        ("--allow-fd 99", "descriptor 99 is not open"),
+        ("--alow-shell", "--allow-shell"),
+    ] {
+        dir.lockgate(&format!("run {flags} @plain hello")).ends(125, says);
+    }
+}
+
+#[test]
+fn compiled_code_is_cached_and_a_damaged_entry_is_rebuilt() {
+    let dir = Dir::new();
+    let run = "XDG_CACHE_HOME=$PWD/cache lockgate run @plain hello";
+    let entries = "find cache -type f -size +20k -printf '%i %T@\\n'";
+    let first = dir.bash(&format!("{run}; {entries}")).ok();
+    assert_eq!(first.lines().count(), 2, "{first}");
+    assert_eq!(dir.bash(&format!("{run}; {entries}")).ok(), first);
+    let damage = "find cache -type f -size +20k -exec truncate -s 100 {} +";
+    assert_eq!(dir.bash(&format!("{damage}; {run}")).ok(), "hello\n");
+}
+
+#[test]
+fn output_that_cannot_be_written_is_a_failure() {
+    let dir = Dir::new();
+    dir.bash("lockgate run @plain hello > /dev/full").ends(1, "Error");
+    dir.bash("lockgate run --allow-run echo @pipe echo hi > /dev/full").ends(1, "No space left");
+    assert_eq!(dir.bash("lockgate run --allow-run yes @pipe yes | head -n1").ok(), "y\n");
+}
+
+#[test]
+fn inspect_names_the_flags_and_runs_nothing() {
+    let dir = Dir::new();
+    let needs = dir.lockgate("inspect @wordfreq").ok();
+    assert!(needs.contains("--allow-run") && needs.contains("--allow-read"), "{needs}");
+    assert!(!needs.contains("--allow-shell") && !needs.contains("--allow-cpu-info"), "{needs}");
+    assert!(dir.lockgate("inspect @pipe").ok().contains("--allow-shell"));
+    assert!(dir.lockgate("inspect @cpus").ok().contains("--allow-cpu-info"));
+
+    let traps_at_start = "(component (core module $m (func $f unreachable) (start $f)) (core instance (instantiate $m)))";
+    dir.file("trap.wasm", wat::parse_str(traps_at_start).unwrap());
+    assert!(dir.lockgate("inspect trap.wasm").ok().contains("imports nothing"));
+    dir.lockgate("inspect missing.wasm").ends(2, "missing.wasm");
+}
+
+#[test]
+fn there_is_help_a_version_and_completion() {
+    let dir = Dir::new();
+    for command in ["", "run", "check"] {
+        assert!(dir.lockgate(&format!("{command} --help")).ok().contains("Examples:"));
+    }
+    assert_eq!(dir.lockgate("--version").ok(), format!("lockgate {}\n", env!("CARGO_PKG_VERSION")));
+    assert!(
+        dir.bash("source <( lockgate completions bash ); complete -p").ok().contains("lockgate")
+    );
+}

@@ -1,0 +1,68 @@
+//! The recipes in `docs/security.md`, exactly as they stand there.
+
+use lockgate_tests::{Dir, installed, repository};
+
+/// A folder with the policy whose first line is the comment `# NAME`.
+fn with_recipe(name: &str) -> Dir {
+    let page = std::fs::read_to_string(repository().join("docs/security.md")).unwrap();
+    let start = format!("toml\n# {name}\n");
+    let recipe = page.split("```").find(|block| block.starts_with(&start)).unwrap();
+    let dir = Dir::new();
+    dir.file(name, &recipe["toml\n".len()..]).file("secret", "canary");
+    dir
+}
+
+#[test]
+fn a_python_virtualenv() {
+    if !installed(&["/usr/bin/python3"]) {
+        return;
+    }
+    let dir = with_recipe("venv.toml");
+    dir.file("data/a.txt", "text").file("convert.py", "import sys, shout\nshout.copy(sys.argv[1])");
+    let module = "def copy(path): open('out/a.txt', 'w').write(open(path).read().upper())";
+    dir.file("shout.py", module).folder("out");
+    dir.bash("/usr/bin/python3 -m venv --without-pip .venv; mv shout.py .venv/lib/*/site-packages")
+        .ok();
+    assert!(!dir.lockgate("check --policy venv.toml").ok().contains("warning"));
+    dir.lockgate("run --policy venv.toml @pipe convert convert.py data/a.txt").ok();
+    assert_eq!(dir.read("out/a.txt"), "TEXT");
+    dir.lockgate("run --policy venv.toml @pipe convert convert.py secret")
+        .ends(1, "PermissionError");
+}
+
+#[test]
+fn git_in_one_folder() {
+    if !installed(&["/usr/bin/git"]) {
+        return;
+    }
+    let dir = with_recipe("git.toml");
+    dir.file("repo/a", "text").lockgate("check --policy git.toml").ok();
+    let git = |args: &str| dir.lockgate(&format!("run --policy git.toml @pipe git {args}"));
+    for step in ["init", "add a", "commit -m first"] {
+        git(step).ok();
+    }
+    assert_eq!(git("log --format=%s").ok(), "first\n");
+    assert_eq!(git("hash-object ../secret").ends(1, "Permission denied").text(), "");
+    git("hash-object a").ok();
+}
+
+#[test]
+fn a_hugging_face_cache() {
+    let dir = with_recipe("model.toml");
+    let snapshot = "hub/models--openai-community--gpt2/snapshots/607a30d";
+    let model = format!("{snapshot}/model.safetensors");
+    dir.file("hub/models--openai-community--gpt2/blobs/248dfc3", "weights").folder(snapshot);
+    dir.link(&model, "../../blobs/248dfc3").file("hub/models--other/blobs/1", "canary");
+    dir.lockgate("check --policy model.toml").ok();
+    assert_eq!(
+        dir.lockgate(&format!("run --policy model.toml @probe load {model}")).ok(),
+        "weights"
+    );
+    dir.lockgate("run --policy model.toml @probe load hub/models--other/blobs/1").denied("");
+
+    let remedy = format!("--allow-read {model}");
+    dir.lockgate(&format!("run --allow-read {snapshot} @probe load {model}"))
+        .denied(&remedy)
+        .ends(1, "a link leaves the granted folder");
+    assert_eq!(dir.lockgate(&format!("run {remedy} @probe load {model}")).ok(), "weights");
+}

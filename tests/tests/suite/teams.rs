@@ -1,0 +1,142 @@
+//! Team objects, failure, and placement.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use lockgate::Machine;
+use lockgate_tests::{Dir, Running};
+
+fn team(workers: u32, scenario: &str) -> String {
+    Dir::new().lockgate(&format!("run -w {workers} @teams {scenario}")).ok()
+}
+
+#[test]
+fn a_barrier_has_one_leader_a_round_and_exchanges_in_order() {
+    team(2, "rounds 5000");
+    team(5, "rounds 500");
+    team(2, "reset");
+}
+
+#[test]
+fn many_more_workers_than_cores_finish() {
+    team(256, "rounds 3");
+}
+
+#[test]
+fn readers_share_and_a_writer_is_alone() {
+    team(2, "readers_and_writers");
+}
+
+#[test]
+fn queued_readers_are_admitted_together() {
+    team(6, "queued_readers");
+}
+
+#[test]
+fn neither_readers_nor_writers_starve() {
+    team(5, "no_starvation true");
+    team(5, "no_starvation false");
+}
+
+#[test]
+fn asking_for_the_other_mode_is_an_error() {
+    Dir::new().lockgate("run @hostile lock_modes").ok();
+}
+
+#[test]
+fn a_wait_group_waits_for_zero() {
+    team(4, "wait_group");
+}
+
+#[test]
+fn a_channel_delivers_each_message_once() {
+    team(4, "channel");
+}
+
+#[test]
+fn a_timeout_that_races_loses_no_permit_and_no_message() {
+    team(2, "racing_timeouts");
+    team(4, "racing_timeouts");
+}
+
+#[test]
+fn overflow_and_zero_parties_are_errors() {
+    team(1, "bad_counts");
+}
+
+#[test]
+fn a_worker_that_leaves_releases_the_others_with_the_right_error() {
+    let dir = Dir::new();
+    let others = |flags: &str, way: &str, code: i32| {
+        dir.lockgate(&format!("run -w 3 {flags} @teams deserter {way}")).ends(code, "").text()
+    };
+    assert_eq!(others("", "stay", 0), "crossed\n".repeat(2));
+    assert_eq!(others("", "trap", 134), "", "a failure ends the whole run");
+    assert_eq!(others("", "exit", 3), "");
+    assert_eq!(others("--keep-going", "trap", 134), "broken: worker 0 failed\n".repeat(2));
+    assert_eq!(others("--keep-going", "exit", 3), "broken: worker 0 failed\n".repeat(2));
+    let after_writer = others("--keep-going", "trap-writing", 134);
+    assert_eq!(after_writer.matches("broken: worker 0 failed").count(), 2, "{after_writer}");
+    let report = "deadlock: worker 1 waits on barrier everyone; worker 2 waits on barrier everyone; 1 of 3 workers had already ended\n";
+    assert_eq!(others("", "return", 0), report.repeat(2));
+}
+
+#[test]
+fn workers_never_mix_within_a_line() {
+    let output = team(6, "chatter");
+    assert_eq!(output.lines().count(), 600);
+    assert!(output.lines().all(|line| line == line[..1].repeat(9000)));
+}
+
+#[test]
+fn stdin_goes_to_worker_0() {
+    let printed = Dir::new().start("run -w 2 @teams whose_stdin").input("text").finish().ok();
+    assert_eq!(BTreeSet::from_iter(printed.lines()), ["0 \"text\"", "1 \"\""].into());
+}
+
+#[test]
+fn auto_and_pin_follow_the_usable_cpus() {
+    let (dir, machine) = (Dir::new(), Machine::detect());
+    let workers = machine.parallelism() as usize;
+    let mut host = dir.start("run -w auto --pin --allow-cpu-info @teams where_am_i");
+    let mut reported = host.paused();
+    let tasks = fs::read_dir(format!("/proc/{}/task", host.id())).unwrap().flatten();
+    let statuses = tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
+    let pinned: BTreeSet<String> = statuses
+        .filter(|status| status.starts_with("Name:\tworker-"))
+        .map(|status| {
+            status.split("Cpus_allowed_list:\t").nth(1).unwrap().lines().next().unwrap().into()
+        })
+        .collect();
+    reported += &host.finish().ok();
+    assert_eq!(pinned.len(), workers);
+    assert_eq!(pinned, reported.lines().map(String::from).collect());
+
+    let one = format!("taskset -c {} lockgate run -w auto @teams shares", pinned.first().unwrap());
+    assert_eq!(dir.bash(&one).ok(), "0/1 0..100 [1, 2, 3, 4, 5]\n");
+}
+
+#[test]
+fn a_node_learns_its_place_from_a_flag_or_a_launcher() {
+    let dir = Dir::new();
+    let printed = dir.lockgate("run -w 2 --node 1/2 @teams shares").ok();
+    assert_eq!(
+        BTreeSet::from_iter(printed.lines()),
+        ["1/2 50..75 [3]", "1/2 75..100 [4, 5]"].into()
+    );
+
+    let launched = |variables: &[(&str, &str)]| {
+        let mut command = dir.command("run --node auto @teams shares");
+        let cache = ("XDG_CACHE_HOME", lockgate_tests::cache_home());
+        Running::start(command.env_clear().envs([cache]).envs(variables.to_vec())).finish()
+    };
+    for (index, count) in [
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("SLURM_PROCID", "SLURM_NTASKS"),
+        ("RANK", "WORLD_SIZE"),
+    ] {
+        assert_eq!(launched(&[(index, "3"), (count, "4")]).ok(), "3/4 75..100 [4, 5]\n");
+        launched(&[(index, "4"), (count, "4")]).ends(125, index);
+    }
+    launched(&[]).ends(125, "no launcher");
+}
