@@ -41,6 +41,8 @@ lint: wasm-target
 	$(CARGO) clippy --release --locked --all-targets -- -D warnings
 	$(CARGO) clippy --release --locked --all-targets --target $(WASM) \
 		-p lockgate-guest -p lockgate-test-guests -- -D warnings
+	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
+	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 
 bench soak: build test-guests
 	$(CARGO) build --release --locked --bins

@@ -36,7 +36,7 @@ fn send(counts: Counts, channel: &Channel) -> Result<()> {
     let turns = Semaphore::open("turn", 1)?;
     let _turn = turns.acquire()?;
     let mut pending = Vec::with_capacity(MESSAGE + HEADER);
-    for (word, count) in &counts.words {
+    for (word, count) in counts.iter() {
         pending.extend(count.to_le_bytes());
         pending.extend((word.len() as u32).to_le_bytes());
         pending.extend(word);

@@ -147,9 +147,29 @@ impl<'a, T: LockgateView> Binder<'a, T> {
         R: Lower + 'static,
         F: for<'h> HostFn<'h, P, R> + Copy + Send + Sync + 'static,
     {
+        self.blocking_unless(name, |_, _| None, function)
+    }
+
+    /// Likewise, but a parked thread first tries `shortcut`, which spares it making a future.
+    pub fn blocking_unless<P, R, F>(
+        &mut self,
+        name: &str,
+        shortcut: impl Fn(&mut Host, &P) -> Option<R> + Send + Sync + 'static,
+        function: F,
+    ) -> wasmtime::Result<()>
+    where
+        P: ComponentNamedList + Lift + 'static,
+        R: Lower + 'static,
+        F: for<'h> HostFn<'h, P, R> + Copy + Send + Sync + 'static,
+    {
         match self.waiting {
             Waiting::ParkThread => self.instance.func_wrap(name, move |mut store, params| {
                 let ctx = store.data_mut().lockgate().ctx;
+                if !ctx.cancel.is_cancelled()
+                    && let Some(value) = shortcut(&mut ctx.host, &params)
+                {
+                    return Ok((Ok(value),));
+                }
                 let reply = wait::block_on(ctx.cancel.guard(function(&mut ctx.host, params)));
                 Ok((ctx.host.handles.deliver(reply.ok_or_else(cancelled)?)?,))
             }),

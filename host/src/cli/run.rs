@@ -1,6 +1,7 @@
 //! `lockgate run`
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,7 +11,7 @@ use nix::sys::stat::fstat;
 use crate::grants::Grants;
 use crate::notices::{Notices, Once};
 use crate::show::printable;
-use crate::signals::{self, Interrupts};
+use crate::signals;
 
 const TIMED_OUT: u8 = 124;
 pub const NOT_STARTED: u8 = 125;
@@ -67,11 +68,10 @@ fn parse_node(text: &str) -> Result<Node, lockgate::Error> {
 
 pub fn run(options: Options) -> Result<u8> {
     signals::prepare_process()?;
-    let interrupts = Interrupts::watch()?;
     let notices = Notices(Output::stderr()?);
     notices.show_library_log(options.verbose);
-    let code = match start(options, &notices, &interrupts) {
-        Ok(report) => conclude(&report, &notices, &interrupts),
+    let code = match start(options, &notices) {
+        Ok(report) => conclude(&report, &notices),
         Err(error) => {
             notices.say(printable(&format!("{error:#}")));
             NOT_STARTED
@@ -81,11 +81,13 @@ pub fn run(options: Options) -> Result<u8> {
     Ok(code)
 }
 
-fn start(options: Options, notices: &Notices, interrupts: &Interrupts) -> Result<Report> {
+fn start(options: Options, notices: &Notices) -> Result<Report> {
     let (component, args) = options.command.split_first().context("name a component")?;
     let audit_path = options.grants.audit_path(options.node);
     let policy = options.grants.policy()?;
-    let guest = Runtime::new()?.load(component).with_context(|| component.clone())?;
+    // Unmapping its code just before the process exits would only take time.
+    let guest =
+        ManuallyDrop::new(Runtime::new()?.load(component).with_context(|| component.clone())?);
 
     let denials = Once::new(notices);
     let mut run = Run::new(&guest, &policy)
@@ -111,7 +113,7 @@ fn start(options: Options, notices: &Notices, interrupts: &Interrupts) -> Result
             })
         });
     }
-    Ok(run.cancel_token(interrupts.token_for_run()).run()?)
+    Ok(run.cancel_when_readable(signals::catch_interrupts()?).run()?)
 }
 
 /// After `2>&1`, one queue has to serve both streams, or their lines could mix.
@@ -121,7 +123,7 @@ fn stdout(stderr: &Output) -> io::Result<Output> {
     if is_same { Ok(stderr.clone()) } else { Output::stdout() }
 }
 
-fn conclude(report: &Report, notices: &Notices, interrupts: &Interrupts) -> u8 {
+fn conclude(report: &Report, notices: &Notices) -> u8 {
     let mut said: Vec<&Outcome> = Vec::new();
     for (index, outcome) in report.workers.iter().enumerate() {
         if matches!(outcome, Outcome::Trapped(_) | Outcome::NotStarted(_))
@@ -138,6 +140,6 @@ fn conclude(report: &Report, notices: &Notices, interrupts: &Interrupts) -> u8 {
             notices.say("the run timed out: see --timeout");
             TIMED_OUT
         }
-        _ => interrupts.exit_code().unwrap_or(NOT_STARTED),
+        _ => signals::exit_code().unwrap_or(NOT_STARTED),
     }
 }

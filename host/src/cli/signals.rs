@@ -1,48 +1,43 @@
 //! Ctrl-C and SIGTERM, and the other settings that belong to a whole process.
+#![allow(unsafe_code)]
 
-use std::sync::{Arc, OnceLock};
-use std::{io, process, thread};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
-use lockgate::CancelToken;
+use nix::libc::{self, c_int};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction, signal};
 
-/// Turns the first signal into a cancellation. One that comes before the run, or a second, exits.
-#[derive(Clone, Default)]
-pub struct Interrupts(Arc<State>);
+static BELL: OnceLock<EventFd> = OnceLock::new();
+static EXIT_CODE: AtomicU8 = AtomicU8::new(0);
 
-#[derive(Default)]
-struct State {
-    run: OnceLock<CancelToken>,
-    exit_code: OnceLock<u8>,
+/// A descriptor that the first Ctrl-C or SIGTERM makes readable. A second exits at once.
+pub fn catch_interrupts() -> io::Result<OwnedFd> {
+    let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+    let bell = BELL.get_or_init(|| bell).as_fd().try_clone_to_owned()?;
+    let flags = SaFlags::SA_RESTART | SaFlags::SA_ONSTACK;
+    let action = SigAction::new(SigHandler::Handler(on_interrupt), flags, SigSet::empty());
+    for interrupt in [Signal::SIGINT, Signal::SIGTERM] {
+        // SAFETY: the handler uses only atomics, `write` and `_exit`.
+        unsafe { sigaction(interrupt, &action) }?;
+    }
+    Ok(bell)
 }
 
-impl Interrupts {
-    /// Call it before any other thread starts, so that they all block these signals.
-    pub fn watch() -> io::Result<Self> {
-        let signals = Signal::SIGINT | Signal::SIGTERM;
-        signals.thread_block()?;
-        let interrupts = Self::default();
-        let state = interrupts.0.clone();
-        thread::Builder::new().name("signals".into()).spawn(move || {
-            while let Ok(signal) = signals.wait() {
-                let code = 128 + signal as u8;
-                match (state.exit_code.set(code), state.run.get()) {
-                    (Ok(()), Some(run)) => run.cancel(),
-                    _ => process::exit(code.into()),
-                }
-            }
-        })?;
-        Ok(interrupts)
+extern "C" fn on_interrupt(signal: c_int) {
+    match (EXIT_CODE.swap(128 + signal as u8, SeqCst), BELL.get()) {
+        (0, Some(bell)) => _ = bell.write(1),
+        // SAFETY: it is async-signal-safe, and the watchdog ends any children.
+        _ => unsafe { libc::_exit(128 + signal) },
     }
+}
 
-    pub fn token_for_run(&self) -> &CancelToken {
-        self.0.run.get_or_init(CancelToken::new)
-    }
-
-    pub fn exit_code(&self) -> Option<u8> {
-        self.0.exit_code.get().copied()
-    }
+/// What a shell would report, if there was an interrupt.
+pub fn exit_code() -> Option<u8> {
+    Some(EXIT_CODE.load(SeqCst)).filter(|&code| code != 0)
 }
 
 /// Undoes what a parent may have left in the way of a run.
@@ -50,9 +45,11 @@ pub fn prepare_process() -> nix::Result<()> {
     // Many workers need more than the usual 1024 descriptors.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    // A write past RLIMIT_FSIZE should fail, not kill the host.
-    SigSet::from(Signal::SIGXFSZ).thread_block()?;
-    #[expect(unsafe_code)]
-    // SAFETY: no handler is installed. While SIGCHLD is ignored, children's statuses are lost.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.map(drop)
+    // SAFETY: neither call installs a handler.
+    unsafe {
+        // A write past RLIMIT_FSIZE should fail, not kill the host.
+        signal(Signal::SIGXFSZ, SigHandler::SigIgn)?;
+        // While it is ignored, children's statuses are lost.
+        signal(Signal::SIGCHLD, SigHandler::SigDfl).map(drop)
+    }
 }

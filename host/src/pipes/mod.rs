@@ -18,6 +18,7 @@ pub(crate) use launch::Nursery;
 use crate::policy::Rule;
 use crate::quota::Quota;
 use confine::Jail;
+use relay::Relay;
 
 /// The text of all the commands that one worker holds.
 const MAX_COMMAND_BYTES: u64 = 16 << 20;
@@ -26,6 +27,8 @@ const MAX_COMMAND_BYTES: u64 = 16 << 20;
 pub(crate) struct Context {
     /// One for each rule that has been used, since building them costs more than a spawn.
     jails: Vec<(Arc<Rule>, Arc<Jail>)>,
+    /// For stdout and stderr, from when a child first inherits them.
+    relays: [Option<Arc<Relay>>; 2],
     nursery: Arc<Nursery>,
     children: Arc<Quota>,
     command_bytes: Arc<Quota>,
@@ -33,6 +36,7 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(nursery: Arc<Nursery>, children: Arc<Quota>) -> Self {
-        Self { jails: Vec::new(), nursery, children, command_bytes: Quota::new(MAX_COMMAND_BYTES) }
+        let command_bytes = Quota::new(MAX_COMMAND_BYTES);
+        Self { jails: Vec::new(), relays: [None, None], nursery, children, command_bytes }
     }
 }

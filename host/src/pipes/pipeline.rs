@@ -106,11 +106,10 @@ impl LastReader {
     }
 }
 
-/// Stages come first, so that they are dead before their relays are drained.
 #[derive(Default)]
 pub(super) struct Pipeline {
     pub stages: Vec<Stage>,
-    pub relays: Vec<Relay>,
+    pub relays: Vec<Arc<Relay>>,
     pub stdin: Option<Writer>,
     pub stdout: Option<Reader>,
     pub stderr: Option<Reader>,
@@ -145,7 +144,7 @@ impl Pipeline {
         for stage in &mut self.stages {
             stages.push(stage.wait().await?);
         }
-        self.relays.iter().for_each(Relay::catch_up);
+        self.relays.iter().for_each(|relay| relay.catch_up());
         let success = stages.iter().enumerate().all(|(index, status)| match *status {
             ExitStatus::Code(0) => true,
             ExitStatus::Code(SHELL_SIGPIPE) => {
@@ -173,5 +172,7 @@ impl Drop for Pipeline {
     /// pass for the end of its output.
     fn drop(&mut self) {
         self.stages.iter().rev().for_each(|stage| stage.process.signal_group(libc::SIGKILL));
+        self.stages.clear();
+        self.relays.iter().for_each(|relay| relay.catch_up());
     }
 }

@@ -1,7 +1,7 @@
-//! Carries a child's inherited output into the guest's own stream.
+//! Carries what a guest's children write to an inherited stream into the guest's own.
 //!
-//! The child gets a pipe, never the host's descriptor: it could truncate the file or read the terminal
-//! behind that, and its lines would mix with other workers'.
+//! They share one pipe, and never get the host's descriptor: a child could truncate the file or read
+//! the terminal behind that, and its lines would mix with other workers'.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,34 +14,35 @@ use crate::lock::lock;
 use crate::stdio::{Endpoint, WorkerOutput};
 use crate::{CancelToken, sys, wait};
 
-const CHUNK: usize = 64 << 10;
-
 pub(super) struct Relay {
+    pub write_end: Arc<OwnedFd>,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
 
 struct Shared {
-    /// None once either side has closed. Held while forwarding, which keeps the bytes in order.
+    /// None once the output has failed, so that writers get SIGPIPE. It is held while forwarding,
+    /// which keeps the bytes in order.
     pipe: Mutex<Option<Arc<Endpoint>>>,
     output: WorkerOutput,
     stop: CancelToken,
 }
 
 impl Relay {
-    pub fn start(read_end: OwnedFd, output: WorkerOutput) -> io::Result<Self> {
-        let pipe = Mutex::new(Some(Endpoint::pipe(read_end)?.into()));
+    pub fn start(output: WorkerOutput) -> io::Result<Self> {
+        let (read_end, write_end) = io::pipe()?;
+        let pipe = Mutex::new(Some(Endpoint::pipe(read_end.into())?.into()));
         let shared = Arc::new(Shared { pipe, output, stop: CancelToken::new() });
         let own = shared.clone();
         let thread = thread::Builder::new().name("lockgate-relay".into()).spawn(move || {
             wait::block_on(own.stop.guard(own.pump()));
         })?;
-        Ok(Self { shared, thread: Some(thread) })
+        Ok(Self { write_end: Arc::new(write_end.into()), shared, thread: Some(thread) })
     }
 
-    /// Forwards what is in the pipe now. A descendant may keep it open, so there is no end to wait for.
+    /// Forwards what is in the pipe now. It stays open, so there is no end to wait for.
     pub fn catch_up(&self) {
-        self.shared.forward(|pipe| sys::bytes_waiting(pipe.as_fd()).unwrap_or(0));
+        self.shared.forward();
     }
 
     pub fn output(&self) -> &WorkerOutput {
@@ -53,7 +54,7 @@ impl Shared {
     async fn pump(&self) {
         while let Some(pipe) = self.open_pipe() {
             wait::ready(pipe.as_fd(), PollFlags::POLLIN).await;
-            self.forward(|_| CHUNK);
+            self.forward();
             if self.output.delivered().await.is_err() {
                 *lock(&self.pipe) = None;
             }
@@ -64,15 +65,12 @@ impl Shared {
         lock(&self.pipe).clone().filter(|_| !self.stop.is_cancelled())
     }
 
-    fn forward(&self, how_much: impl FnOnce(&Endpoint) -> usize) {
+    fn forward(&self) {
         let mut slot = lock(&self.pipe);
         let Some(pipe) = &*slot else { return };
-        let still_open = match pipe.try_read(how_much(pipe).max(1)) {
-            Ok(None) => true,
-            Ok(Some(bytes)) => !bytes.is_empty() && self.output.write(&bytes).is_ok(),
-            Err(_) => false,
-        };
-        if !still_open {
+        let Ok(waiting @ 1..) = sys::bytes_waiting(pipe.as_fd()) else { return };
+        let bytes = pipe.try_read(waiting);
+        if bytes.and_then(|bytes| self.output.write(&bytes.unwrap_or_default())).is_err() {
             *slot = None;
         }
     }

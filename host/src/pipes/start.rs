@@ -65,24 +65,27 @@ impl Context {
             );
         }
 
-        let mut input = pipeline.connect_stdin(wiring.stdin, stdio)?;
+        let mut input = Arc::new(pipeline.connect_stdin(wiring.stdin, stdio)?);
+        let [stdout_relay, stderr_relay] = &mut self.relays;
         let (output, stdout, last_reader) =
-            pipeline.connect_output(wiring.stdout, &stdio.stdout, "stdout").await?;
+            pipeline.connect_output(wiring.stdout, &stdio.stdout, stdout_relay, "stdout").await?;
         (pipeline.stdout, pipeline.last_reader) = (stdout, last_reader);
         let (errors, stderr, _) = match wiring.stderr {
-            Some(link) => pipeline.connect_output(link, &stdio.stderr, "stderr").await?,
-            None => (copy(&output)?, None, LastReader::Permanent),
+            Some(link) => {
+                pipeline.connect_output(link, &stdio.stderr, stderr_relay, "stderr").await?
+            }
+            None => (output.clone(), None, LastReader::Permanent),
         };
         pipeline.stderr = stderr;
 
         let count = requests.len();
         for (request, permit) in requests.into_iter().zip(permits) {
             let (next_input, stage_output) = if pipeline.stages.len() + 1 == count {
-                (copy(&input)?, copy(&output)?)
+                (input.clone(), output.clone())
             } else {
-                pipe()?
+                pipe().map(|(read_end, write_end)| (read_end.into(), write_end.into()))?
             };
-            let streams = [std::mem::replace(&mut input, next_input), stage_output, copy(&errors)?];
+            let streams = [std::mem::replace(&mut input, next_input), stage_output, errors.clone()];
             let exec = self.prepare(&gate.policy, &request, permit, streams)?;
             let process = self.nursery.start(exec).await?;
             pipeline.stages.push(Stage::new(process, request, gate.auditor.clone()));
@@ -95,7 +98,7 @@ impl Context {
         policy: &Policy,
         request: &Request,
         permit: Permit,
-        streams: [OwnedFd; 3],
+        streams: [Arc<OwnedFd>; 3],
     ) -> Result<Exec> {
         let Some(launch) = request.launch() else {
             fail!(InvalidArgument, "{request} starts no program")
@@ -170,32 +173,37 @@ impl Pipeline {
         &mut self,
         link: Link<Writer>,
         inherited: &WorkerOutput,
+        relay: &mut Option<Arc<Relay>>,
         name: &str,
-    ) -> Result<(OwnedFd, Option<Reader>, LastReader)> {
+    ) -> Result<(Arc<OwnedFd>, Option<Reader>, LastReader)> {
         Ok(match link {
-            Link::Null => (null()?, None, LastReader::Permanent),
+            Link::Null => (null()?.into(), None, LastReader::Permanent),
             Link::Stream(Writer { stream }) => {
                 let reader = if stream.endpoint.is_file() {
                     LastReader::Permanent
                 } else {
                     LastReader::Elsewhere
                 };
-                (stream.hand_over()?, None, reader)
+                (stream.hand_over()?.into(), None, reader)
             }
             Link::Piped => {
                 let (ours, theirs) = pipe()?;
                 let reader = Reader::pipe(ours, format!("a child's {name}"))?;
                 let (pipe, reached_end) =
                     (Arc::downgrade(&reader.stream.endpoint), reader.reached_end.clone());
-                (theirs, Some(reader), LastReader::Guest { pipe, reached_end })
+                (theirs.into(), Some(reader), LastReader::Guest { pipe, reached_end })
             }
             Link::Inherit => {
                 // A relay queues its last bytes without waiting, so earlier ones must be out first.
                 let _ = inherited.delivered().await;
-                let (ours, theirs) = pipe()?;
-                self.relays
-                    .push(Relay::start(ours, inherited.clone()).doing("cannot start a relay")?);
-                (theirs, None, LastReader::GuestOutput(inherited.clone()))
+                let relay = match relay {
+                    Some(relay) => relay,
+                    None => relay.insert(
+                        Relay::start(inherited.clone()).doing("cannot start a relay")?.into(),
+                    ),
+                };
+                self.relays.push(relay.clone());
+                (relay.write_end.clone(), None, LastReader::GuestOutput(inherited.clone()))
             }
         })
     }
@@ -252,8 +260,4 @@ fn null() -> Result<OwnedFd> {
         .open("/dev/null")
         .map(Into::into)
         .doing("cannot open /dev/null")
-}
-
-fn copy(fd: &OwnedFd) -> Result<OwnedFd> {
-    fd.try_clone().doing("cannot copy a descriptor")
 }

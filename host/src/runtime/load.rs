@@ -10,6 +10,7 @@ use wasmtime::component::types::ComponentItem;
 use wasmtime_wasi::p2::bindings::CommandPre;
 
 use super::Runtime;
+use super::imports::linker_for;
 use super::worker::WorkerData;
 use crate::text;
 
@@ -147,7 +148,11 @@ impl Runtime {
         if bytes.starts_with(CORE_MODULE_HEADER) {
             return Err(LoadError::CoreModule);
         }
-        Component::from_binary(self.engine(), bytes).map_err(|error| {
+        let compiled = match &self.0.cache {
+            Some(cache) => cache.fetch_or_compile(self.engine(), bytes),
+            None => Component::from_binary(self.engine(), bytes),
+        };
+        compiled.map_err(|error| {
             // Its async types do not validate here, so its names are all there is to go by.
             let mut names = memchr::memmem::find_iter(bytes, "wasi:").map(|start| &bytes[start..]);
             if names.any(is_wasi_03) {
@@ -168,7 +173,7 @@ impl Runtime {
                 otherwise
             }
         };
-        let linked = self.0.linker.instantiate_pre(component);
+        let linked = linker_for(component).and_then(|linker| linker.instantiate_pre(component));
         let linked = linked.map_err(|error| explain(LoadError::MissingImport(describe(&error))))?;
         CommandPre::new(linked).map_err(|_| explain(LoadError::NotACommand))
     }

@@ -1,5 +1,6 @@
 //! Describes a run.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::{fmt, io, thread};
 
@@ -18,6 +19,7 @@ pub struct Run {
     pub(super) groups: Vec<Group>,
     pub(super) team: HaltOnDrop,
     pub(super) surroundings: Surroundings,
+    pub(super) cancel_fd: Option<OwnedFd>,
     pub(super) keep_going: bool,
     pub(super) pin: bool,
 }
@@ -47,6 +49,7 @@ impl Run {
             groups: Vec::new(),
             team,
             surroundings: Surroundings::default(),
+            cancel_fd: None,
             keep_going: false,
             pin: false,
         }
@@ -96,6 +99,13 @@ impl Run {
     }
 
     surroundings_methods!();
+
+    /// Cancels the run once `fd` is readable, without reading it. A signal handler can write to an
+    /// eventfd, where it could not safely use a [`CancelToken`].
+    pub fn cancel_when_readable(mut self, fd: impl Into<OwnedFd>) -> Self {
+        self.cancel_fd = Some(fd.into());
+        self
+    }
 
     /// Adds a member for native code to use while the run lasts.
     pub fn native(&self) -> Member {

@@ -1,11 +1,13 @@
 //! Starts a run's workers, and stops them at the deadline, on a cancellation or after a failure.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::poll::PollFlags;
 use tokio::sync::mpsc;
 
 use super::run::Run;
@@ -59,7 +61,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
         first_failure: OnceLock::new(),
     };
     let workers = enlist(&run, &control, &protected)?;
-    let interruption = || interruption(deadline, &run.surroundings.cancel, abandoned);
+    let interruption = || interruption(deadline, &run, abandoned);
 
     let (mut interrupted, mut outcomes) = thread::scope(|scope| {
         // Nothing is sent: the channel closes when the last worker has dropped its sender.
@@ -137,14 +139,14 @@ fn check(run: &Run) -> Result<Arc<[PathBuf]>, RunError> {
     }
     let mut protected = Vec::new();
     for group in &run.groups {
-        let cache = group.guest.runtime.0.cache_dir.as_ref();
+        let cache = group.guest.runtime.cache_dir();
         for writer in run.groups.iter().map(|other| &other.policy) {
             group.policy.check_maps_against(writer).map_err(RunError::Policy)?;
             if let Some(grant) = cache.and_then(|cache| writer.write_grant_over(cache)) {
                 return Err(RunError::WritableCache(grant));
             }
         }
-        protected.extend(cache.map(|cache| real_path(&group.policy.0.cwd.join(cache))));
+        protected.extend(cache.map(real_path));
         protected.extend(group.policy.mapped_roots().map(|(root, _)| root.to_owned()));
     }
     Ok(protected.into())
@@ -186,14 +188,15 @@ fn enlist<'a>(
     Ok(workers)
 }
 
-async fn interruption(
-    deadline: Option<Instant>,
-    cancel: &CancelToken,
-    abandoned: &CancelToken,
-) -> Outcome {
+async fn interruption(deadline: Option<Instant>, run: &Run, abandoned: &CancelToken) -> Outcome {
+    let readable = async {
+        wait::ready(run.cancel_fd.as_ref()?.as_fd(), PollFlags::POLLIN).await;
+        Some(())
+    };
     tokio::select! {
         () = wait::until(deadline) => Outcome::TimedOut,
-        () = cancel.cancelled() => Outcome::Cancelled,
+        Some(()) = readable => Outcome::Cancelled,
+        () = run.surroundings.cancel.cancelled() => Outcome::Cancelled,
         () = abandoned.cancelled() => Outcome::Cancelled,
     }
 }

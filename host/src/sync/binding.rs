@@ -54,8 +54,8 @@ pub(crate) fn link<T: LockgateView>(
 
     api.resource_with("rw-lock", |mut lock: RwLock| lock.unlock())?;
     api.blocking("[static]rw-lock.open", lock_open)?;
-    api.blocking("[method]rw-lock.read", lock_read)?;
-    api.blocking("[method]rw-lock.write", lock_write)?;
+    api.blocking_unless("[method]rw-lock.read", try_lock(Mode::Read), lock_read)?;
+    api.blocking_unless("[method]rw-lock.write", try_lock(Mode::Write), lock_write)?;
     api.plain("[method]rw-lock.unlock", |host, (this,): (Resource<RwLock>,)| {
         host.handles.get_mut(&this)?.unlock();
         Ok(())
@@ -151,6 +151,10 @@ async fn wait_group_wait(
 
 async fn lock_open(host: &mut Host, (name, size): (String, u32)) -> Reply<Resource<RwLock>> {
     open(host, &name, |party| RwLock::open(party, &name, size)).await
+}
+
+fn try_lock(mode: Mode) -> impl Fn(&mut Host, &(Resource<RwLock>, Timeout)) -> Option<()> {
+    move |host, (this, _)| host.handles.get_mut(this).ok()?.try_lock(mode).then_some(())
 }
 
 async fn lock_read(host: &mut Host, (this, timeout): (Resource<RwLock>, Timeout)) -> Reply<()> {

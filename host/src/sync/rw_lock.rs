@@ -93,7 +93,20 @@ impl RwLock {
         })
     }
 
+    /// False wherever [`lock`](Self::lock) has more to do than enter.
     #[inline]
+    pub fn try_lock(&mut self, mode: Mode) -> bool {
+        let enter = |state: &mut State, queue: &mut Queue<State>| {
+            let is_free = state.broken.is_none() && queue.is_empty() && state.admits(mode);
+            is_free.then(|| state.enter(mode))
+        };
+        if self.held.is_some() {
+            return false;
+        }
+        self.held = self.object.update(enter);
+        self.held.is_some()
+    }
+
     pub async fn lock(&mut self, mode: Mode, timeout: Option<Duration>) -> Result<()> {
         match self.held {
             None => {}

@@ -29,6 +29,7 @@ impl CancelToken {
     }
 
     /// Whether [`cancel`](Self::cancel) has been called.
+    #[inline]
     pub fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(SeqCst)
     }

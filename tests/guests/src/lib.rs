@@ -73,6 +73,12 @@ pub fn timed<E>(work: impl FnOnce() -> Result<u64, E>) -> Result<(), E> {
     Ok(())
 }
 
+/// A cache line at a time, so that it is limited by memory and not by the loop.
 pub fn sum_words(bytes: &[u8]) -> u64 {
-    bytes.as_chunks().0.iter().fold(0, |sum, &word| sum.wrapping_add(u64::from_le_bytes(word)))
+    let (lines, rest) = bytes.as_chunks::<8>().0.as_chunks::<8>();
+    let add = |sum: u64, word: [u8; 8]| sum.wrapping_add(u64::from_le_bytes(word));
+    let add_line =
+        |sums: [u64; 8], line: &[[u8; 8]; 8]| std::array::from_fn(|i| add(sums[i], line[i]));
+    let sums = lines.iter().fold([0; 8], add_line);
+    sums.map(u64::to_le_bytes).iter().chain(rest).copied().fold(0, add)
 }

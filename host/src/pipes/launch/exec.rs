@@ -10,7 +10,9 @@ use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
 use nix::errno::Errno;
 use nix::libc::{self, c_char, c_int, c_void};
+use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::Pid;
 
 use super::process::Process;
 use super::raw::{self, Stack, syscall};
@@ -31,7 +33,7 @@ pub(in crate::pipes) struct Exec {
     pub argv: Vec<CString>,
     pub env: Vec<CString>,
     pub dir: Option<Arc<OwnedFd>>,
-    pub streams: [OwnedFd; 3],
+    pub streams: [Arc<OwnedFd>; 3],
     pub rlimits: Vec<(Resource, libc::rlimit64)>,
     pub jail: Arc<Jail>,
 }
@@ -61,12 +63,14 @@ struct Plan<'a> {
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     setsid_key: u64,
+    /// The process's, since a child should not be held to its spawner's one CPU.
+    cpus: Option<CpuSet>,
     leader: &'a AtomicI32,
     failure: AtomicI32,
 }
 
 impl Exec {
-    /// The calling thread must have every signal blocked, and must outlive the child.
+    /// The calling thread must outlive the child.
     pub(super) fn start(
         mut self,
         sessions: &Arc<Sessions>,
@@ -76,7 +80,7 @@ impl Exec {
         let doing = format!("cannot start {}", self.label);
         // One of these is below 3 only if the host closed its own, and would then be overwritten.
         for stream in self.streams.iter_mut().filter(|stream| stream.as_raw_fd() < 3) {
-            *stream = stream.try_clone().doing(&doing)?;
+            *stream = stream.try_clone().doing(&doing)?.into();
         }
         let session = sessions.open(self.jail.clone())?;
         let (argv, env) = (raw::pointers(&self.argv), raw::pointers(&self.env));
@@ -85,11 +89,12 @@ impl Exec {
             argv,
             env,
             setsid_key,
+            cpus: sched_getaffinity(Pid::this()).ok(),
             leader: session.leader(),
             failure: 0.into(),
         };
-        // SAFETY: this thread's signals are blocked, and `CLONE_VFORK` holds it, and so the plan and
-        // the stack, until the child has called `execve` or exited.
+        // SAFETY: `CLONE_VFORK` holds this thread, and so the plan and the stack, until the child has
+        // called `execve` or exited.
         let started =
             unsafe { raw::clone_vm(child_main, &plan, stack, libc::CLONE_VFORK | libc::SIGCHLD) };
         let failure = plan.failure.into_inner();
@@ -137,6 +142,10 @@ fn become_program(plan: &Plan<'_>) -> nix::Result<Infallible> {
             )?;
         }
         raw::reset_signals();
+        if let Some(cpus) = &plan.cpus {
+            let mask = std::ptr::from_ref(cpus) as usize;
+            let _ = syscall(libc::SYS_sched_setaffinity, [0, size_of::<CpuSet>(), mask]);
+        }
         match &exec.program {
             Program::Held(file) => syscall(
                 libc::SYS_execveat,

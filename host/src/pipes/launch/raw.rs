@@ -9,6 +9,7 @@ use std::ptr;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_char, c_int, c_long, c_void};
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("Lockgate runs on Linux, on x86-64 and aarch64");
@@ -83,7 +84,7 @@ impl Stack {
 /// Runs `entry` in a new process that shares this one's memory, and returns its pid and pidfd.
 ///
 /// # Safety
-/// All signals must be blocked. `entry` may use only this module, and `stack` and `argument` must
+/// `entry` starts with every signal blocked. It may use only this module, and `stack` and `argument` must
 /// stay valid until it has exited or called `execve`.
 pub(super) unsafe fn clone_vm<A>(
     entry: extern "C" fn(*mut c_void) -> c_int,
@@ -94,15 +95,12 @@ pub(super) unsafe fn clone_vm<A>(
     let (top, argument) =
         (stack.0.as_mut_ptr_range().end.cast(), ptr::from_ref(argument).cast_mut().cast());
     let mut pidfd: c_int = -1;
-    // SAFETY: the caller's promise. On success the kernel has stored a new descriptor in `pidfd`.
-    unsafe {
-        let pid = Errno::result(libc::clone(
-            entry,
-            top,
-            libc::CLONE_VM | libc::CLONE_PIDFD | flags,
-            argument,
-            &raw mut pidfd,
-        ))?;
-        Ok((pid, OwnedFd::from_raw_fd(pidfd)))
-    }
+    // No handler of the host's may run in a process that shares its memory.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let flags = libc::CLONE_VM | libc::CLONE_PIDFD | flags;
+    // SAFETY: the caller's promise.
+    let pid = Errno::result(unsafe { libc::clone(entry, top, flags, argument, &raw mut pidfd) });
+    let _ = mask.thread_set_mask();
+    // SAFETY: on success the kernel has stored a new descriptor there.
+    pid.map(|pid| (pid, unsafe { OwnedFd::from_raw_fd(pidfd) }))
 }

@@ -3,9 +3,9 @@
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use nix::sched::{sched_getaffinity, sched_setaffinity};
-use nix::sys::signal::SigSet;
-use nix::unistd::Pid;
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, gettid};
 use tokio::sync::oneshot;
 
 use super::raw::Stack;
@@ -19,6 +19,9 @@ pub(super) struct Spawner {
     jobs: Option<mpsc::Sender<Job>>,
     thread: Option<JoinHandle<()>>,
     broker: Option<Broker>,
+    tid: Pid,
+    /// The CPU that the thread is held to.
+    cpu: Option<usize>,
 }
 
 /// A child that is being started. Dropping this kills it.
@@ -41,7 +44,7 @@ impl Spawner {
                     .transpose()
             });
             let is_ready = prepared.is_ok();
-            let _ = report.send(prepared);
+            let _ = report.send((gettid(), prepared));
             let (setsid_key, mut stack) =
                 (filter.map_or(0, |filter| filter.setsid_key), Stack::new());
             while is_ready && let Ok((exec, reply)) = queue.recv() {
@@ -52,22 +55,36 @@ impl Spawner {
             .name("lockgate-spawn".into())
             .spawn(work)
             .doing("cannot start a thread")?;
-        let mut spawner = Self { jobs: Some(jobs), thread: Some(thread), broker: None };
-        let listener = match readiness.recv() {
-            Ok(Ok(listener)) => listener,
-            Ok(Err(errno)) => fail!(
+        let Ok((tid, prepared)) = readiness.recv() else {
+            fail!(Io, "the thread that starts children has ended")
+        };
+        let mut spawner =
+            Self { jobs: Some(jobs), thread: Some(thread), broker: None, tid, cpu: None };
+        let listener = match prepared {
+            Ok(listener) => listener,
+            Err(errno) => fail!(
                 Unsupported,
                 "cannot confine children: installing the seccomp filter: {}",
                 errno.desc()
             ),
-            Err(_) => fail!(Io, "the thread that starts children has ended"),
         };
         let broker = listener.map(|listener| Broker::start(listener, sessions.clone()));
         spawner.broker = broker.transpose().doing("cannot start the seccomp supervisor")?;
         Ok(spawner)
     }
 
-    pub fn submit(&self, exec: Exec) -> Starting {
+    /// The caller is about to sleep, and waking an idle CPU instead would add a tenth to the spawn.
+    fn follow_caller(&mut self) -> nix::Result<()> {
+        let (here, mut only) = (sched_getcpu()?, CpuSet::new());
+        if self.cpu.replace(here) != Some(here) {
+            only.set(here)?;
+            sched_setaffinity(self.tid, &only)?;
+        }
+        Ok(())
+    }
+
+    pub fn submit(&mut self, exec: Exec) -> Starting {
+        let _ = self.follow_caller();
         let (reply, started) = oneshot::channel();
         if let Some(jobs) = &self.jobs {
             let _ = jobs.send((exec, reply));
@@ -77,12 +94,10 @@ impl Spawner {
 }
 
 fn prepare_thread() -> nix::Result<()> {
-    // Children should not be tied to the CPU of whichever pinned worker spawned first.
-    if let Ok(cpus) = sched_getaffinity(Pid::this()) {
-        let _ = sched_setaffinity(Pid::from_raw(0), &cpus);
-    }
-    // No handler of the host's may run in a child that still shares its memory.
-    SigSet::all().thread_block()
+    // Were SIGCHLD blocked here, each child's end would interrupt one of the host's other threads.
+    let mut others = SigSet::all();
+    others.remove(Signal::SIGCHLD);
+    others.thread_block()
 }
 
 impl Starting {

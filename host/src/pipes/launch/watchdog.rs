@@ -16,7 +16,6 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_int, c_void};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::process::{send_signal, wait_for};
 use super::raw::{self, Stack, syscall};
@@ -56,11 +55,9 @@ impl Watchdog {
             Arc::new(Orders { lifeline: far_end.as_raw_fd() as usize, sessions, temp_root });
         let mut stack = Stack::new();
 
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).doing(DOING)?;
-        // SAFETY: signals are blocked, and the orders and the stack are kept until it is reaped. With
-        // no exit signal, an embedder's `wait` and SIGCHLD handler never notice it.
+        // SAFETY: the orders and the stack are kept until it is reaped. With no exit signal, an
+        // embedder's `wait` and SIGCHLD handler never notice it.
         let started = unsafe { raw::clone_vm(watchdog_main, &*orders, &mut stack, 0) };
-        let _ = mask.thread_set_mask();
         drop(far_end);
         let (_, pidfd) = started.doing(DOING)?;
         let mut watchdog =

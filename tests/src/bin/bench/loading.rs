@@ -36,7 +36,7 @@ fn pread(data: &str, block: usize) -> Sample {
 }
 
 fn on_stock_wasi(inputs: &Inputs, args: &[&str]) -> Sample {
-    let mut host = stock_host("timed_wasi");
+    let mut host = stock_host("mapped", "timed_wasi");
     Sample::parse(&Running::start(host.args(args).current_dir(inputs.dir.path(""))).finish().ok())
 }
 
@@ -44,7 +44,7 @@ pub fn load_vs_pread(inputs: &Inputs) -> Finding {
     let data = inputs.data();
     let findings =
         [("64 KiB", 64 << 10), ("1 MiB", 1 << 20), ("64 MiB", 64 << 20)].map(|(name, block)| {
-            let medians = compare(21, load_into(&data, block), || pread(&data, block));
+            let medians = compare(61, load_into(&data, block), || pread(&data, block));
             medians.finding(&format!("GB/s at {name}"), gigabytes_a_second)
         });
     let ratio = findings.iter().map(|finding| finding.ratio).fold(f64::INFINITY, f64::min);

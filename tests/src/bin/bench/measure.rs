@@ -33,19 +33,18 @@ impl Sample {
     }
 }
 
-/// The median seconds of each side.
-#[derive(Clone, Copy)]
-pub struct Medians(pub [f64; 2]);
+pub struct Medians {
+    /// Of each side.
+    seconds: [f64; 2],
+    /// Of each round's own ratio, which a slow spell of the machine leaves alone.
+    ratio: f64,
+}
 
 impl Medians {
-    pub fn ratio(self) -> f64 {
-        self.0[1] / self.0[0]
-    }
-
     /// Shows each side's seconds as a figure in `unit`.
     pub fn finding(self, unit: &str, figure: impl Fn(f64) -> f64) -> Finding {
-        let [ours, theirs] = self.0.map(figure);
-        Finding { ratio: self.ratio(), detail: format!("{ours:.2} against {theirs:.2} {unit}") }
+        let [ours, theirs] = self.seconds.map(figure);
+        Finding { ratio: self.ratio, detail: format!("{ours:.2} against {theirs:.2} {unit}") }
     }
 }
 
@@ -66,7 +65,8 @@ pub fn compare(rounds: usize, ours: impl Fn() -> Sample, baseline: impl Fn() -> 
         });
         assert_eq!(checksums[0], checksums[1], "the two sides disagree");
     }
-    Medians(seconds.map(median))
+    let ratios = seconds[0].iter().zip(&seconds[1]).map(|(ours, theirs)| theirs / ours).collect();
+    Medians { ratio: median(ratios), seconds: seconds.map(median) }
 }
 
 pub fn with_deadline(grants: PolicyBuilder) -> Policy {
@@ -95,9 +95,9 @@ pub fn timed(grants: PolicyBuilder, workers: u32, args: &[&str]) -> impl Fn() ->
     }
 }
 
-pub fn stock_host(guest: &str) -> std::process::Command {
+pub fn stock_host(cache: &str, guest: &str) -> std::process::Command {
     let mut command = std::process::Command::new(target_dir().join("release/stock_host"));
-    command.args([cache_home().join("lockgate"), guest_path(guest)]);
+    command.arg(cache).args([cache_home().join(cache), guest_path(guest)]);
     command
 }
 

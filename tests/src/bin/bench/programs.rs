@@ -65,10 +65,9 @@ pub fn tensors_vs_native(inputs: &Inputs) -> Finding {
         .finding("ms", |s| s * 1e3)
 }
 
-pub fn start_vs_wasmtime(inputs: &Inputs) -> Finding {
-    let process =
-        |mut command: Command| Sample::of(|| digest(command.arg("hello").output().unwrap().stdout));
-    let ours = || process(inputs.dir.command("run --timeout 1m --allow-write . @plain"));
-    assert_eq!(ours().checksum, digest("hello\n"));
-    compare(301, ours, || process(stock_host("plain"))).finding("ms", |seconds| seconds * 1e3)
+pub fn start_vs_wasmtime(inputs: &Inputs, cache: &str) -> Finding {
+    let process = |command: &mut Command| Sample::of(|| digest(command.output().unwrap().stdout));
+    let ours = || process(&mut inputs.dir.command("run --timeout 1m @hello"));
+    assert_eq!(ours().checksum, digest("Hello, world!\n"));
+    compare(501, ours, || process(&mut stock_host(cache, "hello"))).finding("ms", |s| s * 1e3)
 }
