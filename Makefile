@@ -35,6 +35,7 @@ demo: build
 test: build test-guests
 	$(CARGO) test --release --locked
 	$(CARGO) test --release --locked --doc -p lockgate-guest
+	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests
 
 lint: wasm-target
 	$(CARGO) fmt --all --check

@@ -76,9 +76,11 @@ impl LockgateCtx {
             // WASI picks one preopen for a path, but grants add up.
             let may_write = writable().any(|other| grant.real.starts_with(&other.real));
             let permissions = if may_write { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
-            wasi.preopened_dir(fd::proc_path(&grant.held), grant.wasi_name(), permissions)
-                .map_err(io::Error::other)
-                .doing(format_args!("cannot open {}", text::path(&grant.name)))?;
+            for name in grant.wasi_names() {
+                wasi.preopened_dir(fd::proc_path(&grant.held), name, permissions)
+                    .map_err(io::Error::other)
+                    .doing(format_args!("cannot open {}", text::path(&grant.name)))?;
+            }
         }
         Ok(())
     }

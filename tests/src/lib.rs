@@ -43,3 +43,9 @@ pub fn installed(programs: &[&str]) -> bool {
     let exists = |program: &str| std::env::split_paths(&path).any(|dir| dir.join(program).exists());
     programs.iter().all(|program| available(program, exists(program)))
 }
+
+/// Compiles the manual's host code. The test guests' crate compiles its guest code.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/embedding.md")]
+pub struct Manual;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use lockgate::{Confinement, Decision, Limits, Node, Policy, Request, Runtime, Verdict};
 use serde_json::{Value, json};
@@ -44,7 +44,11 @@ pub fn report(options: Options) -> Result<(String, u8)> {
     let Findings { mut lines, mut json, passed } = if options.request.is_empty() {
         review(&policy)
     } else {
-        answer(&policy, &Request::parse(&options.request)?)
+        let has_flags = options.request.iter().any(|word| word.starts_with("--"));
+        let advice = if has_flags { "; flags go before it" } else { "" };
+        let request =
+            Request::parse(&options.request).map_err(|error| anyhow!("{error}{advice}"))?;
+        answer(&policy, &request)
     };
     let warnings = warnings(&policy, audit_path.as_deref());
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));

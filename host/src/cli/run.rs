@@ -2,10 +2,15 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use lockgate::{AuditLog, Input, Machine, Node, Outcome, Output, Report, Run, Runtime};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc::O_APPEND;
 use nix::sys::stat::fstat;
 
 use crate::grants::Grants;
@@ -106,6 +111,10 @@ fn start(options: Options, notices: &Notices) -> Result<Report> {
     if let Some(path) = audit_path {
         let log = AuditLog::open(&path)
             .with_context(|| format!("cannot open the audit log {}", path.display()))?;
+        ensure!(
+            !is_overwritten_by_output(&path),
+            "the audit log is also stdout or stderr, which would overwrite it: redirect with >>"
+        );
         let failures = Once::new(notices);
         run = run.audit(move |event| {
             log.append(event).inspect_err(|error| {
@@ -114,6 +123,15 @@ fn start(options: Options, notices: &Notices) -> Result<Report> {
         });
     }
     Ok(run.cancel_when_readable(signals::catch_interrupts()?).run()?)
+}
+
+fn is_overwritten_by_output(path: &Path) -> bool {
+    let Ok(log) = path.metadata() else { return false };
+    [io::stdout().as_fd(), io::stderr().as_fd()].into_iter().any(|stream| {
+        let appends = fcntl(stream, FcntlArg::F_GETFL).is_ok_and(|flags| flags & O_APPEND != 0);
+        let is_log = fstat(stream).is_ok_and(|it| (it.st_dev, it.st_ino) == (log.dev(), log.ino()));
+        log.is_file() && is_log && !appends
+    })
 }
 
 /// After `2>&1`, one queue has to serve both streams, or their lines could mix.

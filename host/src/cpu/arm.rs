@@ -7,9 +7,11 @@ const CORTEX_A53: u16 = 0xd03;
 const CORTEX_A55: u16 = 0xd05;
 const SIMULATOR: u16 = 0xd0f;
 
+type PartNames = &'static [(u16, &'static str)];
+
 /// Implementers, and the names of their parts.
 #[rustfmt::skip]
-const MAKERS: &[(u8, &str, &[(u16, &str)])] = &[
+const MAKERS: &[(u8, &str, PartNames)] = &[
     (ARM, "Arm", &[
         (0xb76, "ARM1176"), (0xc05, "Cortex-A5"), (0xc07, "Cortex-A7"), (0xc08, "Cortex-A8"),
         (0xc09, "Cortex-A9"), (0xc0d, "Cortex-A12"), (0xc0e, "Cortex-A17"), (0xc0f, "Cortex-A15"),

@@ -7,6 +7,7 @@ mod confine;
 mod launch;
 mod pipeline;
 mod relay;
+mod shell;
 mod start;
 mod stream;
 

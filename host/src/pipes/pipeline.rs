@@ -145,15 +145,12 @@ impl Pipeline {
             stages.push(stage.wait().await?);
         }
         self.relays.iter().for_each(|relay| relay.catch_up());
-        let success = stages.iter().enumerate().all(|(index, status)| match *status {
-            ExitStatus::Code(0) => true,
-            ExitStatus::Code(SHELL_SIGPIPE) => {
-                matches!(self.stages[index].request, Request::Shell { .. })
-            }
-            ExitStatus::Signal(SIGPIPE) => {
-                index + 1 < stages.len() || self.last_reader.left_early()
-            }
-            _ => false,
+        let success = stages.iter().enumerate().all(|(index, status)| {
+            let is_shell = matches!(self.stages[index].request, Request::Shell { .. });
+            let hit_sigpipe = *status == ExitStatus::Signal(SIGPIPE)
+                || is_shell && *status == ExitStatus::Code(SHELL_SIGPIPE);
+            *status == ExitStatus::Code(0)
+                || hit_sigpipe && (index + 1 < stages.len() || self.last_reader.left_early())
         });
         Ok(self.outcome.insert(Outcome { success, stages }).clone())
     }

@@ -3,6 +3,7 @@
 //! They share one pipe, and never get the host's descriptor: a child could truncate the file or read
 //! the terminal behind that, and its lines would mix with other workers'.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
@@ -12,10 +13,10 @@ use nix::poll::PollFlags;
 
 use crate::lock::lock;
 use crate::stdio::{Endpoint, WorkerOutput};
-use crate::{CancelToken, sys, wait};
+use crate::{CancelToken, fd, sys, wait};
 
 pub(super) struct Relay {
-    pub write_end: Arc<OwnedFd>,
+    write_end: io::PipeWriter,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
@@ -37,7 +38,12 @@ impl Relay {
         let thread = thread::Builder::new().name("lockgate-relay".into()).spawn(move || {
             wait::block_on(own.stop.guard(own.pump()));
         })?;
-        Ok(Self { write_end: Arc::new(write_end.into()), shared, thread: Some(thread) })
+        Ok(Self { write_end, shared, thread: Some(thread) })
+    }
+
+    /// Opened anew, so that one child's `O_NONBLOCK` is not another's.
+    pub fn open_for_child(&self) -> io::Result<OwnedFd> {
+        Ok(File::options().write(true).open(fd::proc_path(&self.write_end))?.into())
     }
 
     /// Forwards what is in the pipe now. It stays open, so there is no end to wait for.

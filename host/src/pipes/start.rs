@@ -18,15 +18,15 @@ use super::confine::Jail;
 use super::launch::{Exec, Program, rlimits};
 use super::pipeline::{LastReader, Pipeline, Stage};
 use super::relay::Relay;
+use super::shell::bash_arguments;
 use super::stream::{Reader, Writer};
 use crate::error::{Doing, Result, fail};
 use crate::gate::Gate;
 use crate::policy::{CHILD_PATH, Permit, Rule};
 use crate::stdio::{Stdio, WorkerOutput};
-use crate::{Policy, Request, fd, text};
+use crate::{Output, Policy, Request, fd, text};
 
 pub(super) const MAX_STAGES: usize = 64;
-const BASH_OPTIONS: [&str; 6] = ["--noprofile", "--norc", "-o", "pipefail", "-c", "--"];
 
 /// What one of a pipeline's three streams is connected to.
 pub(super) enum Link<S> {
@@ -108,9 +108,11 @@ impl Context {
         let jail = self.jail(policy, rule)?;
 
         let name = name_for_child(rule, dir.is_none().then_some(&policy.0.cwd));
-        let options = if launch.program.is_none() { &BASH_OPTIONS[..] } else { &[] };
-        let arguments = options.iter().copied().chain(launch.args.iter().map(String::as_str));
-        let argv = std::iter::once(name.as_os_str()).chain(arguments.map(OsStr::new));
+        let arguments = match request {
+            Request::Shell { line, .. } => &bash_arguments(line),
+            _ => launch.args,
+        };
+        let argv = std::iter::once(name.as_os_str()).chain(arguments.iter().map(OsStr::new));
 
         let temp = jail.temp_dir.as_os_str();
         let mut variables: BTreeMap<&str, &OsStr> = [
@@ -159,7 +161,7 @@ impl Pipeline {
             Link::Inherit => {
                 stdio.stdin.for_child().doing("cannot pass on stdin")?.map_or_else(null, Ok)
             }
-            Link::Stream(reader) => reader.stream.hand_over(),
+            Link::Stream(reader) => reader.hand_over(),
             Link::Piped => {
                 let (theirs, ours) = pipe()?;
                 self.stdin = Some(Writer::pipe(ours, "a child's stdin".into())?);
@@ -178,7 +180,12 @@ impl Pipeline {
     ) -> Result<(Arc<OwnedFd>, Option<Reader>, LastReader)> {
         Ok(match link {
             Link::Null => (null()?.into(), None, LastReader::Permanent),
-            Link::Stream(Writer { stream }) => {
+            Link::Stream(Writer { stream, only_appends: true }) => {
+                let file = Output::fd(stream.hand_over()?).doing("cannot start a relay")?;
+                let relay = start_relay(WorkerOutput::new(file, false))?;
+                (self.attach(&relay)?, None, LastReader::Permanent)
+            }
+            Link::Stream(Writer { stream, .. }) => {
                 let reader = if stream.endpoint.is_file() {
                     LastReader::Permanent
                 } else {
@@ -198,15 +205,21 @@ impl Pipeline {
                 let _ = inherited.delivered().await;
                 let relay = match relay {
                     Some(relay) => relay,
-                    None => relay.insert(
-                        Relay::start(inherited.clone()).doing("cannot start a relay")?.into(),
-                    ),
+                    None => relay.insert(start_relay(inherited.clone())?),
                 };
-                self.relays.push(relay.clone());
-                (relay.write_end.clone(), None, LastReader::GuestOutput(inherited.clone()))
+                (self.attach(relay)?, None, LastReader::GuestOutput(inherited.clone()))
             }
         })
     }
+
+    fn attach(&mut self, relay: &Arc<Relay>) -> Result<Arc<OwnedFd>> {
+        self.relays.push(relay.clone());
+        Ok(relay.open_for_child().doing("cannot open a relay")?.into())
+    }
+}
+
+fn start_relay(output: WorkerOutput) -> Result<Arc<Relay>> {
+    Ok(Relay::start(output).doing("cannot start a relay")?.into())
 }
 
 /// `argv[0]`: the program as typed, unless that would not lead the child back to it. A virtualenv's

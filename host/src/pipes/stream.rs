@@ -1,15 +1,18 @@
 //! Readers and writers: pipes, files and granted descriptors alike.
 
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::fcntl::OFlag;
 use nix::sys::stat::SFlag;
+use nix::sys::uio::pread;
+use nix::unistd::{Whence, ftruncate, lseek};
 
 use crate::error::{Doing, Result, fail};
-use crate::policy::{Located, Target};
+use crate::policy::{Access, DescriptorGrant, Target};
 use crate::stdio::{Direction, Endpoint};
 use crate::{fd, open, text, wait};
 
@@ -33,17 +36,10 @@ impl Stream {
         let label = format!("{role} {}", text::word(uri));
         let endpoint = match target {
             Target::Path(located) => Endpoint::file(open::regular_file(located, flags, uri)?),
-            // Opened anew, so that its offset is this stream's own.
-            Target::Descriptor(grant) if fd::is(&grant.fd, SFlag::S_IFREG) => {
-                let append_only = direction == Direction::Out && grant.only_appends();
-                let flags = if append_only { OFlag::O_WRONLY | OFlag::O_APPEND } else { flags };
-                Endpoint::file(open::regular_file(
-                    &Located::Existing(grant.fd.clone()),
-                    flags,
-                    uri,
-                )?)
-            }
             Target::Descriptor(grant) => {
+                if fd::is(&grant.fd, SFlag::S_IFREG) {
+                    open::require_regular(&grant.fd, uri)?;
+                }
                 Endpoint::borrow(grant.fd.as_fd(), direction).doing(&label)?
             }
         };
@@ -65,15 +61,25 @@ impl Drop for Stream {
     }
 }
 
+fn granted_file(target: &Target) -> Option<&DescriptorGrant> {
+    match target {
+        Target::Descriptor(grant) if fd::is(&grant.fd, SFlag::S_IFREG) => Some(grant),
+        _ => None,
+    }
+}
+
 pub(super) struct Reader {
     pub stream: Stream,
     /// Tells a reader that left early from one that had everything.
     pub reached_end: Arc<AtomicBool>,
+    /// For a granted file, whose own offset others share.
+    granted: Option<(DescriptorGrant, AtomicU64)>,
 }
 
 impl Reader {
     pub fn open(target: &Target, uri: &str) -> Result<Self> {
-        Stream::open(target, uri, Direction::In, OFlag::O_RDONLY).map(Self::new)
+        let reader = Self::new(Stream::open(target, uri, Direction::In, OFlag::O_RDONLY)?);
+        Ok(Self { granted: granted_file(target).map(|grant| (grant.clone(), 0.into())), ..reader })
     }
 
     pub fn pipe(end: OwnedFd, label: String) -> Result<Self> {
@@ -81,15 +87,38 @@ impl Reader {
     }
 
     fn new(stream: Stream) -> Self {
-        Self { stream, reached_end: Arc::default() }
+        Self { stream, reached_end: Arc::default(), granted: None }
+    }
+
+    pub fn hand_over(self) -> Result<OwnedFd> {
+        let Some((grant, position)) = self.granted else { return self.stream.hand_over() };
+        let doing =
+            format!("cannot give a child {}, so pipe it through the guest", self.stream.label);
+        // Landlock does not see a memfd being opened again through `/dev/stdin`.
+        if grant.is_memfd() && !grant.allows(Access::Write) && !grant.allows(Access::Map) {
+            fail!(Denied, "{doing}: a child could write to a memfd that is not sealed");
+        }
+        let own = Endpoint::file(fd::reopen(&grant.fd, OFlag::O_RDONLY).doing(&doing)?);
+        lseek(&own, position.into_inner() as i64, Whence::SeekSet).doing(&doing)?;
+        own.hand_over().doing(&doing)
+    }
+
+    async fn read_now(&self, max: usize) -> io::Result<Vec<u8>> {
+        let Some((grant, position)) = &self.granted else {
+            return self.stream.endpoint.read(max).await;
+        };
+        let mut bytes = vec![0; max];
+        let count = pread(&grant.fd, &mut bytes, position.load(Relaxed) as i64)?;
+        position.fetch_add(count as u64, Relaxed);
+        bytes.truncate(count);
+        Ok(bytes)
     }
 
     pub async fn read(&self, max: usize, timeout: Option<Duration>) -> Result<Vec<u8>> {
         if max == 0 {
             fail!(InvalidArgument, "a read must ask for at least one byte");
         }
-        let read =
-            async { self.stream.endpoint.read(max.min(MAX_READ)).await.doing(&self.stream.label) };
+        let read = async { self.read_now(max.min(MAX_READ)).await.doing(&self.stream.label) };
         let bytes = wait::within(timeout, read).await?;
         if bytes.is_empty() {
             self.reached_end.store(true, Relaxed);
@@ -100,16 +129,26 @@ impl Reader {
 
 pub(super) struct Writer {
     pub stream: Stream,
+    /// A child must not get such a descriptor, since it could truncate the file through it.
+    pub only_appends: bool,
 }
 
 impl Writer {
     pub fn open(target: &Target, uri: &str, append: bool) -> Result<Self> {
         let flags = OFlag::O_WRONLY | if append { OFlag::O_APPEND } else { OFlag::O_TRUNC };
-        Ok(Self { stream: Stream::open(target, uri, Direction::Out, flags)? })
+        let stream = Stream::open(target, uri, Direction::Out, flags)?;
+        let only_appends = granted_file(target).is_some_and(DescriptorGrant::only_appends);
+        if let Some(grant) = granted_file(target).filter(|_| !only_appends) {
+            if !append {
+                ftruncate(&grant.fd, 0).doing(&stream.label)?;
+            }
+            lseek(&grant.fd, 0, Whence::SeekEnd).doing(&stream.label)?;
+        }
+        Ok(Self { stream, only_appends })
     }
 
     pub fn pipe(end: OwnedFd, label: String) -> Result<Self> {
-        Ok(Self { stream: Stream::pipe(end, label)? })
+        Ok(Self { stream: Stream::pipe(end, label)?, only_appends: false })
     }
 
     pub async fn write(&self, bytes: &[u8], timeout: Option<Duration>) -> Result<usize> {

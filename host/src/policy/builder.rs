@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::rule::check_variable;
 use super::{
-    Access, DescriptorGrant, Grants, Limits, Origin, PathGrant, Policy, PolicyError, Rule, RunRule,
-    file,
+    Access, DescriptorGrant, Expectation, Grants, Limits, Origin, PathGrant, Policy, PolicyError,
+    Request, Rule, RunRule, Verdict, file,
 };
 use crate::{sys, text};
 
@@ -136,12 +136,15 @@ impl PolicyBuilder {
         let cwd = std::env::current_dir()
             .map_err(|error| Origin::new("the working directory").error(error))?;
         let mut grants = Grants { cwd: cwd.clone(), ..Grants::default() };
+        let mut folder_of_each_case = Vec::new();
         for path in self.files {
             let entries = file::read(&path, &mut grants.limits, &mut grants.expectations)?;
             let path = cwd.join(path);
+            let folder = path.parent().unwrap_or(&cwd);
             for (entry, origin) in entries {
-                grants.add(entry, path.parent().unwrap_or(&cwd), origin)?;
+                grants.add(entry, folder, origin)?;
             }
+            folder_of_each_case.resize(grants.expectations.len(), folder.to_owned());
             grants.files.push(path);
         }
         for (entry, origin) in self.entries {
@@ -150,6 +153,8 @@ impl PolicyBuilder {
         for change in self.limit_changes {
             change(&mut grants.limits);
         }
+        let cases = std::mem::take(&mut grants.expectations).into_iter().zip(folder_of_each_case);
+        grants.expectations = cases.map(|(case, folder)| grants.sharpen(case, &folder)).collect();
         let policy = Policy(grants.into());
         policy.check_maps_against(&policy)?;
         Ok(policy)
@@ -163,6 +168,25 @@ impl fmt::Debug for PolicyBuilder {
 }
 
 impl Grants {
+    /// A relative path that should be denied must not be reachable by its absolute form either.
+    fn sharpen(&self, mut case: Expectation, folder: &Path) -> Expectation {
+        let (access, uri) = match &mut case.request {
+            Request::Read(uri) => (Access::Read, uri),
+            Request::Write(uri) => (Access::Write, uri),
+            Request::Map(uri) => (Access::Map, uri),
+            _ => return case,
+        };
+        if case.verdict == Verdict::Deny
+            && self.file(access, uri).granted.is_none()
+            && let Some(absolute) = Self::path_of(uri).map(|path| folder.join(path))
+            && let Some(absolute) = absolute.to_str()
+            && self.file(access, absolute).granted.is_some()
+        {
+            *uri = absolute.into();
+        }
+        case
+    }
+
     fn add(&mut self, entry: Entry, base: &Path, origin: Origin) -> Result<(), PolicyError> {
         match entry {
             Entry::Path { access, path, alias } => {

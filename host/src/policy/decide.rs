@@ -208,6 +208,11 @@ impl Grants {
                     .by(&rule.origin)
                     .into();
             }
+            (Some(_), None) if rule.names_relative_file => {
+                return Decision::deny("the rule names a file by a relative path, so the guest may not choose the working directory")
+                    .by(&rule.origin)
+                    .into();
+            }
             (Some(dir), None) => {
                 let ruling = self.path(Access::Read, Path::new(dir));
                 Some(match ruling.granted {

@@ -44,6 +44,10 @@ impl DescriptorGrant {
         self.flags.contains(OFlag::O_APPEND)
     }
 
+    pub fn is_memfd(&self) -> bool {
+        fd::location(&self.fd).is_ok_and(|place| place.to_string_lossy().starts_with("/memfd:"))
+    }
+
     fn is_sealed(&self) -> bool {
         fcntl(&self.fd, FcntlArg::F_GET_SEALS).is_ok_and(|seals| {
             SealFlag::from_bits_truncate(seals)

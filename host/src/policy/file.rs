@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
 use super::builder::Entry;
-use super::{Access, Expectation, Limits, Origin, PolicyError, Request, RunRule, Verdict};
+use super::{Access, Expectation, Grants, Limits, Origin, PolicyError, Request, RunRule, Verdict};
 use crate::text;
 
 const VERSION: i64 = 1;
@@ -175,6 +175,11 @@ pub(super) fn read(
     for (verdict, cases) in [(Verdict::Allow, allow), (Verdict::Deny, deny)] {
         for (words, origin) in cases.into_iter().map(|case| lines.split(case)) {
             let request = Request::parse_at(&words, &origin)?;
+            if let Request::Read(uri) | Request::Write(uri) | Request::Map(uri) = &request
+                && let Some(cause) = Grants::malformation(uri)
+            {
+                return Err(origin.error(cause));
+            }
             expectations.push(Expectation { request, verdict, origin: origin.to_string() });
         }
     }

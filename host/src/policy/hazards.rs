@@ -1,5 +1,6 @@
 //! Where write grants reach things that must not change.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::SFlag;
@@ -67,8 +68,13 @@ impl Policy {
         for rule in grants.rules.iter().chain(&grants.shell) {
             sensitive.push(("the allowed program", rule.absolute.clone()));
             let dir = rule.dir.as_ref().map_or(&grants.cwd, |dir| &dir.real);
-            let named_files =
-                rule.args.iter().map(|arg| dir.join(arg)).filter(|path| path.is_file());
+            // An interpreter's first argument is its script, even before that has been written.
+            let first =
+                rule.args.first().filter(|arg| arg.contains(['/', '.']) && !arg.starts_with('-'));
+            let is_file = |arg: &&String| {
+                dir.join(arg).is_file() || Some(*arg) == first && !dir.join(arg).exists()
+            };
+            let named_files = rule.args.iter().filter(is_file).map(|arg| dir.join(arg));
             sensitive.extend(named_files.map(|file| ("the allowed script", file)));
             let executable = rule.paths.iter().filter(|grant| grant.access == Access::Execute);
             sensitive.extend(executable.map(|grant| ("the executable path", grant.real.clone())));
@@ -88,6 +94,17 @@ impl Policy {
                 "a grant ({}) covers /proc, and so the host's environment and memory",
                 grant.origin
             ));
+        }
+        let mut by_name = HashMap::new();
+        for grant in &grants.paths {
+            let first = *by_name.entry(&grant.name).or_insert(grant);
+            if first.real != grant.real {
+                let name = text::path(&grant.name);
+                warnings.push(format!(
+                    "two grants ({} and {}) give the name {name} to different places",
+                    first.origin, grant.origin
+                ));
+            }
         }
         if let Some(origin) = &grants.unconfined {
             warnings.push(format!(

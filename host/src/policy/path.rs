@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use nix::sys::stat::SFlag;
+use nix::sys::stat::{SFlag, fstat};
 
 use super::{Origin, PolicyError};
 use crate::{fd, text};
@@ -101,9 +101,15 @@ impl PathGrant {
         Ok(Self { access, name, spellings, is_renamed, real, held: held.into(), is_dir, origin })
     }
 
-    /// The name to preopen. A guest's libc matches it as text, so `data/` would not match `data`.
-    pub fn wasi_name(&self) -> String {
-        self.name.components().collect::<PathBuf>().to_string_lossy().into_owned()
+    /// The names to preopen. A guest's libc matches them as text, so `data/` would not match `data`.
+    pub fn wasi_names(&self) -> Vec<String> {
+        let typed: PathBuf = self.name.components().collect();
+        let absolute = self.spellings.iter().filter(|spelling| spelling.is_absolute());
+        let mut names = Vec::from_iter(
+            [&typed].into_iter().chain(absolute).map(|name| name.to_string_lossy().into()),
+        );
+        names.dedup();
+        names
     }
 
     /// The rest of `path` after each spelling that it starts with.
@@ -148,16 +154,24 @@ impl PathGrant {
 
     /// Whether `file` is this very grant or lies beneath it, as the kernel sees them now.
     pub fn contains(&self, file: &OwnedFd) -> bool {
-        if !self.is_dir {
-            return fd::same_file(&self.held, file);
+        if fd::same_file(&self.held, file) {
+            return true;
         }
         let (Ok(root), Ok(place)) = (fd::location(&self.held), fd::location(file)) else {
             return false;
         };
-        place.strip_prefix(root).is_ok_and(|rest| {
-            beneath(&self.held, rest, ResolveFlag::RESOLVE_NO_SYMLINKS, OFlag::O_NOFOLLOW)
-                .is_ok_and(|found| fd::same_file(found, file))
-        })
+        let is_unlinked = fstat(file).is_ok_and(|stat| stat.st_nlink == 0);
+        self.is_dir
+            && place.strip_prefix(root).is_ok_and(|rest| {
+                is_unlinked
+                    || beneath(
+                        &self.held,
+                        rest,
+                        ResolveFlag::RESOLVE_NO_SYMLINKS,
+                        OFlag::O_NOFOLLOW,
+                    )
+                    .is_ok_and(|found| fd::same_file(found, file))
+            })
     }
 }
 

@@ -104,9 +104,13 @@ impl RunRule {
 
     /// The flag that comes closest to this rule.
     pub(super) fn flag(&self) -> String {
-        let mut words = vec![self.program.to_string_lossy().into_owned()];
-        words.extend(self.args.iter().flat_map(|(args, _)| args).cloned());
-        format!("--allow-run {}", text::word(&shell_words::join(words)))
+        let program = self.program.to_string_lossy();
+        let args = self.args.iter().flat_map(|(args, _)| args).map(|arg| match &**arg {
+            "*" | "?" | "**" => arg.into(),
+            _ => shell_words::quote(arg),
+        });
+        let words = Vec::from_iter([shell_words::quote(&program)].into_iter().chain(args));
+        format!("--allow-run {}", text::word(&words.join(" ")))
     }
 }
 
@@ -122,6 +126,8 @@ pub(crate) struct Rule {
     pub is_script: bool,
     pub args: Vec<String>,
     pub(super) pattern: Pattern,
+    /// Such as a script, which would be another file in another working directory.
+    pub(super) names_relative_file: bool,
     pub dir: Option<PathGrant>,
     pub paths: Vec<PathGrant>,
     pub env: BTreeMap<String, String>,
@@ -173,6 +179,10 @@ impl Rule {
             typed: rule.program,
             absolute,
             is_script,
+            names_relative_file: args
+                .iter()
+                .map(Path::new)
+                .any(|arg| arg.is_relative() && (arg.is_file() || base.join(arg).is_file())),
             args,
             pattern,
             dir,

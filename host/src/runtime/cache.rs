@@ -34,11 +34,7 @@ impl Cache {
         {
             return Err(io::Error::other("other users can write it"));
         }
-        std::path::absolute(folder).map(Self)
-    }
-
-    pub fn folder(&self) -> &Path {
-        &self.0
+        Ok(Self(folder.into()))
     }
 
     pub fn fetch_or_compile(&self, engine: &Engine, wasm: &[u8]) -> wasmtime::Result<Component> {

@@ -28,6 +28,8 @@ pub struct Runtime(Arc<Inner>);
 struct Inner {
     engine: Engine,
     cache: Option<Cache>,
+    /// Also where it is not in use: a guest could make it fit for a later run to trust.
+    cache_dir: Option<PathBuf>,
 }
 
 impl Runtime {
@@ -47,7 +49,12 @@ impl Runtime {
         config.memory_may_move(false);
         let engine =
             Engine::new(&config).map_err(|error| LoadError::Engine(format!("{error:#}")))?;
-        Ok(Self(Arc::new(Inner { engine, cache: folder.and_then(Cache::open) })))
+        let cache_dir = folder.and_then(|folder| std::path::absolute(folder).ok());
+        Ok(Self(Arc::new(Inner {
+            engine,
+            cache: cache_dir.as_deref().and_then(Cache::open),
+            cache_dir,
+        })))
     }
 
     /// `$XDG_CACHE_HOME/lockgate`, or else `~/.cache/lockgate`.
@@ -58,7 +65,7 @@ impl Runtime {
     }
 
     fn cache_dir(&self) -> Option<&Path> {
-        self.0.cache.as_ref().map(Cache::folder)
+        self.0.cache_dir.as_deref()
     }
 
     fn engine(&self) -> &Engine {

@@ -2,7 +2,7 @@
 
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
-use wasmtime::component::ResourceTable;
+use wasmtime::component::{ResourceTable, ResourceTableError};
 use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
@@ -142,6 +142,9 @@ fn execute(group: &Group, store: &mut Store<WorkerData>, control: &Control) -> O
             " (it had reached its limit of {}: see --max-memory)",
             bytesize::ByteSize(group.policy.limits().memory)
         );
+    }
+    if let Some(ResourceTableError::Full) = error.downcast_ref() {
+        cause += " (see --max-handles)";
     }
     match error.downcast_ref::<WasmBacktrace>() {
         Some(backtrace) => Outcome::Trapped(format!("{cause}\n{}", describe(backtrace))),

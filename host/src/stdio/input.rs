@@ -45,6 +45,10 @@ impl Input {
 
     /// The descriptor for a child that inherits this stream; none if the stream is empty.
     pub(crate) fn for_child(&self) -> io::Result<Option<OwnedFd>> {
-        self.0.as_ref().map(|source| source.original.try_clone()).transpose()
+        // Where it can be, it is opened anew, so that the child's flags stay its own.
+        let open = |source: &Arc<Source>| {
+            Endpoint::borrow(source.original.as_fd(), Direction::In)?.hand_over()
+        };
+        self.0.as_ref().map(open).transpose()
     }
 }

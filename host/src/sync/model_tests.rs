@@ -66,7 +66,7 @@ fn a_permit_survives_timeouts_and_dropped_waits() {
             let took = match index {
                 0 => semaphore.post(1).is_err(),
                 1 => block_on(semaphore.wait(SOON)).is_ok(),
-                _ => pin!(semaphore.wait(None))
+                _ => pin!(semaphore.wait(SOON))
                     .poll(&mut Context::from_waker(Waker::noop()))
                     .is_ready(),
             };

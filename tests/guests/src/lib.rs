@@ -82,3 +82,10 @@ pub fn sum_words(bytes: &[u8]) -> u64 {
     let sums = lines.iter().fold([0; 8], add_line);
     sums.map(u64::to_le_bytes).iter().chain(rest).copied().fold(0, add)
 }
+
+/// Compiles the manual's guest code.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guests.md")]
+#[doc = include_str!("../../../docs/clusters.md")]
+pub struct Manual;

@@ -55,6 +55,7 @@ fn a_request_that_cannot_be_logged_is_denied() {
     dir.folder("out");
     write("/dev/full").ends(1, "denied: write out/a: the audit log cannot be written");
     write("no/such/log").ends(125, "cannot open the audit log");
+    dir.bash("lockgate run --audit log @plain hello > log").ends(125, "would overwrite it");
     assert!(!dir.path("out/a").exists());
     write("log").ok();
 }

@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::os::fd::AsRawFd;
 
-use lockgate::{ErrorKind, Output, Policy, Run};
+use lockgate::{ErrorKind, Output, Policy, Run, RunRule};
 use lockgate_tests::{Dir, Running, guest, pattern};
-use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use nix::fcntl::{AT_FDCWD, FcntlArg, RenameFlags, SealFlag, fcntl, renameat2};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 #[test]
 fn every_capability_is_denied_until_the_named_flag_grants_it() {
@@ -152,6 +154,31 @@ fn a_working_directory_needs_a_grant_and_widens_nothing() {
     assert_eq!(cat("--dir in cat a").ok(), "inside");
     cat("--dir . cat secret").denied("--allow-read .");
     cat("--dir in cat ../secret").ends(1, "Permission denied");
+
+    dir.file("job.sh", "echo real").file("in/job.sh", "echo planted");
+    let script = |dir_flag: &str| {
+        dir.lockgate(&format!(
+            "run --allow-read . --allow-run 'sh job.sh' @probe run {dir_flag} sh job.sh"
+        ))
+    };
+    script("--dir in").ends(1, "may not choose the working directory");
+    assert_eq!(script("").ok(), "real\n");
+}
+
+#[test]
+fn a_child_is_not_given_a_memfd_that_it_could_write_without_a_grant() {
+    let memfd = memfd_create("data", MFdFlags::MFD_ALLOW_SEALING | MFdFlags::MFD_CLOEXEC).unwrap();
+    let dir = Dir::new();
+    let hand_over = || {
+        let read_only = fs::File::open(format!("/proc/self/fd/{}", memfd.as_raw_fd())).unwrap();
+        let grants =
+            Policy::builder().fd(3, read_only).dir(dir.path(""), "out").run(RunRule::new("cat"));
+        let run = Run::new(&guest("probe"), &grants.build().unwrap());
+        run.args(["filter", "fd:///3", "out/copy", "cat"]).run().unwrap().success()
+    };
+    assert!(!hand_over());
+    fcntl(&memfd, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_SHRINK)).unwrap();
+    assert!(hand_over());
 }
 
 #[test]

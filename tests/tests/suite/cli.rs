@@ -22,6 +22,7 @@ fn wasi_files_follow_the_path_grants() {
     assert_eq!(dir.lockgate("run --allow-read data/ @plain read data/a").ok(), "text");
     assert_eq!(dir.lockgate("run --dir data::/in @plain read /in/a").ok(), "text");
     assert_eq!(dir.lockgate("run --dir data::/in @probe load /in/a").ok(), "text");
+    assert_eq!(dir.bash("lockgate run --allow-read data @plain read $PWD/data/a").ok(), "text");
     assert_eq!(dir.lockgate("run --dir . @plain read b").ok(), "beside");
     dir.lockgate("run @plain read data/a").ends(1, "Error");
     dir.lockgate("run --allow-read data @plain read data/../b").ends(1, "Error");

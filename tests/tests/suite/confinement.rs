@@ -178,6 +178,11 @@ fn ordinary_work_succeeds_inside_a_write_grant() {
             "python3 -c 'import tempfile, shutil, subprocess; print(subprocess.getoutput(\"wc -c < \" + shutil.copy2(\"copy\", tempfile.mkdtemp())))'",
             "0",
         ),
+        ("cd ..; chmod 600 out; chmod 755 out; stat -c %a out", "755"),
+        (
+            "python3 -c 'import os, tempfile; f = tempfile.TemporaryFile(); print(os.fchmod(f.fileno(), 0))'",
+            "None",
+        ),
         ("timeout 0.01 sleep 5 || echo $?", "124"),
     ];
     for dir in Dir::for_each_user() {

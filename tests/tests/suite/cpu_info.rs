@@ -51,7 +51,7 @@ fn dumps_of_real_machines_give_their_expected_values() {
 fn quotas_and_cpusets_narrow_parallelism() {
     let v2 = "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
     let v1 = "31 1 0:27 /job /cg/my\\040cpu rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n";
-    let cases: [(&str, &str, &[(&str, &str)], u32); 8] = [
+    let cases: [(_, _, &[_], u32); 8] = [
         (v2, "0::/a/b", &[("sys/fs/cgroup/a/b/cpu.max", "250000 100000\n")], 3),
         (
             v2,

@@ -33,7 +33,7 @@ fn handles() {
     let dir = Dir::new();
     let policy =
         Policy::builder().dir(dir.file("a", "").path(""), ".").limits(|it| it.handles = 100);
-    limited(policy, "plain hold_files a N", [50, 200], "");
+    limited(policy, "plain hold_files a N", [50, 200], "--max-handles");
 }
 
 #[test]

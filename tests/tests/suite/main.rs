@@ -10,6 +10,7 @@ mod examples;
 mod exhaustion;
 mod lifetime;
 mod loader;
+mod manual;
 mod pipes;
 mod policy;
 mod recipes;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lockgate_tests::{Dir, pattern};
+use lockgate_tests::{Dir, installed, pattern};
 
 fn scenario(name: &str) {
     let grants = "--allow-shell --allow-run cat --allow-run false --allow-run yes --allow-run head --allow-run printf";
@@ -35,6 +35,66 @@ fn the_pipe_example_streams_and_names_a_failed_stage() {
     let killed = dir.lockgate("run --allow-shell @pipe -c 'printf half; kill -9 $$'");
     assert_eq!(killed.ends(1, "signal 9").text(), "half");
     dir.lockgate("run @pipe cat |").ends(1, "usage");
+}
+
+#[test]
+fn sigpipe_in_a_shell_line_hides_no_failure() {
+    for (line, code) in [
+        ("cd . && yes | head -n1", 0),
+        ("(exit 3) | yes | head -n1", 3),
+        ("yes | head -n1 && echo skipped", 141),
+        ("set -e; yes | head -n1; echo skipped", 141),
+        ("true | true; exit 141", 141),
+        ("yes | head -n1; exit 4", 4),
+    ] {
+        let ran = Dir::new().lockgate(&format!("run --allow-shell @pipe -c '{line}'"));
+        if code == 0 {
+            ran.ends(0, "")
+        } else {
+            ran.ends(1, &format!("(code {code})"))
+        };
+    }
+}
+
+#[test]
+fn one_childs_flags_do_not_reach_the_next() {
+    if !installed(&["/usr/bin/perl"]) {
+        return;
+    }
+    let set = "perl -MFcntl -e 'fcntl($_, F_SETFL, O_NONBLOCK) or die for STDIN, STDOUT'";
+    let get = "perl -MFcntl -e 'print fcntl($_, F_GETFL, 0) & O_NONBLOCK for STDIN, STDOUT'";
+    let ran = Dir::new().lockgate(&format!("run --allow-run perl @probe run {set} then run {get}"));
+    assert_eq!(ran.ok(), "00");
+}
+
+#[test]
+fn a_granted_file_needs_no_right_to_open_it_and_keeps_its_place() {
+    for dir in Dir::for_each_user() {
+        let run = "lockgate run --allow-fd 3 @probe";
+        let read = dir
+            .file("a", "text")
+            .bash(&format!("exec 3<a; chmod 0 a; {run} repeat 2 read fd:///3; cat <&3"));
+        assert_eq!(read.ok(), "text".repeat(3));
+        dir.bash(&format!("{{ echo 1; {run} append fd:///3 guest 3>&1; echo 2; }} > b")).ok();
+        assert_eq!(dir.read("b"), "1\nguest2\n");
+    }
+}
+
+#[test]
+fn a_child_cannot_truncate_a_descriptor_that_only_appends() {
+    if !installed(&["/usr/bin/perl"]) {
+        return;
+    }
+    let dir = Dir::new();
+    let run = "lockgate run --allow-fd 3 --allow-read in --allow-run perl @probe filter in fd:///3";
+    let cut = |redirect: &str| {
+        dir.bash(&format!("{run} perl -e 'syswrite STDOUT, 1; truncate STDOUT, 0' {redirect}"))
+    };
+    dir.file("in", "").file("log", "kept");
+    cut("3>>log").ok();
+    assert_eq!(dir.read("log"), "kept1");
+    cut("3<>log").ok();
+    assert_eq!(dir.read("log"), "");
 }
 
 #[test]

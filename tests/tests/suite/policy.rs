@@ -92,7 +92,7 @@ fn check_lists_every_grant_and_runs_the_expectations() {
 
     let broken = dir.lockgate("check --policy job/p.toml --allow-write job/data");
     let text = broken.ends(1, "").text();
-    assert!(text.contains("FAILED job/p.toml:42: expected deny, got allow write data/a"), "{text}");
+    assert!(text.contains("FAILED job/p.toml:42: expected deny, got allow write /"), "{text}");
     assert!(text.contains("5 passed, 1 failed") && text.contains("/etc/passwd"), "{text}");
 }
 
@@ -144,6 +144,7 @@ fn a_mistake_gives_the_file_the_line_and_the_cause() {
         ("read = []", "p.toml:1: the file must start with `version = 1`"),
         ("version = 1\n[limits]\nmemory = 5", "p.toml:3: expected a size"),
         ("version = 1\n[expect]\nallow = [['fly']]", "p.toml:3: a request is"),
+        ("version = 1\n[expect]\ndeny = [['read', 'http://a']]", "p.toml:3: the only schemes"),
         ("version = 1\nread = [", "p.toml:2: "),
     ] {
         dir.file("p.toml", text).lockgate("check --policy p.toml").ends(2, says);
@@ -162,6 +163,15 @@ fn a_policy_as_an_editor_saves_it_means_the_same() {
     let wide = "\u{feff}version = 1".encode_utf16().flat_map(u16::to_le_bytes);
     dir.file("job/p.toml", Vec::from_iter(wide));
     review().ends(2, "save the file as UTF-8");
+}
+
+#[test]
+fn check_warns_of_a_script_yet_to_be_written_and_of_a_name_with_two_meanings() {
+    let dir = project();
+    let review = |flags: &str| dir.lockgate(&format!("check --policy job/p.toml {flags}")).ok();
+    assert!(review("--allow-run 'sh job/out/new.sh'").contains("covers the allowed script"));
+    dir.folder("data");
+    assert!(review("--allow-read data").contains("give the name data to different places"));
 }
 
 #[test]
@@ -184,6 +194,8 @@ fn check_warns_of_write_grants_that_reach_too_far() {
             "{warnings}"
         );
     }
+    with_cache("run --allow-write job @plain hello").ends(125, "covers the code cache");
+    dir.bash("chmod 777 job/cache/lockgate").ok();
     with_cache("run --allow-write job @plain hello").ends(125, "covers the code cache");
     dir.file("child.toml", "version = 1\n[[run]]\nprogram = 'cat'\nwrite = ['job']");
     with_cache("run --policy child.toml @plain hello").ends(125, "covers the code cache");

@@ -44,7 +44,7 @@ pub(super) fn change(
     call: &seccomp_data,
     writable: &[PathGrant],
 ) -> nix::Result<()> {
-    let memory = Memory(openat(caller, "mem", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?);
+    let memory = Memory(caller);
     let [a, b, c, d, e, _] = call.args;
     #[cfg(target_arch = "x86_64")]
     let cwd = libc::AT_FDCWD as u64;
@@ -129,13 +129,15 @@ fn apply(file: &OwnedFd, change: Change) -> nix::Result<()> {
     }
 }
 
-struct Memory(OwnedFd);
+/// Of the process with this folder under `/proc`.
+struct Memory<'a>(&'a OwnedFd);
 
-impl Memory {
+impl Memory<'_> {
     /// As much as is mapped there.
     fn read<'a>(&self, address: u64, buffer: &'a mut [u8]) -> nix::Result<&'a [u8]> {
+        let memory = openat(self.0, "mem", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
         let count =
-            nix::sys::uio::pread(&self.0, buffer, address as i64).map_err(|_| Errno::EFAULT)?;
+            nix::sys::uio::pread(memory, buffer, address as i64).map_err(|_| Errno::EFAULT)?;
         Ok(&buffer[..count])
     }
 

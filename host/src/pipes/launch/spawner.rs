@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, gettid};
 use tokio::sync::oneshot;
@@ -77,6 +77,8 @@ impl Spawner {
     fn follow_caller(&mut self) -> nix::Result<()> {
         let (here, mut only) = (sched_getcpu()?, CpuSet::new());
         if self.cpu.replace(here) != Some(here) {
+            // A child could not be given back a mask that cannot be read.
+            sched_getaffinity(Pid::this())?;
             only.set(here)?;
             sched_setaffinity(self.tid, &only)?;
         }

@@ -22,9 +22,11 @@ use super::raw::{self, Stack, syscall};
 use super::sessions::Sessions;
 use crate::error::{Doing, Result};
 
-/// Children choose how deep the tree is and what its modes are, so the host does not walk it itself.
-const REMOVE_TREE: &CStr =
-    c"exec 2>/dev/null; rm -rf -- \"$0\" || { chmod -R u+rwx -- \"$0\"; rm -rf -- \"$0\"; }";
+/// Children choose how large the tree is and what its modes are. So the host does not walk it itself,
+/// and what takes more than a moment is finished in the background.
+const REMOVE_TREE: &CStr = cr#"exec </dev/null >/dev/null 2>&1
+    remove() { $1 rm -rf -- "$0" || { $1 chmod -R u+rwx -- "$0"; $1 rm -rf -- "$0"; }; }
+    remove 'timeout 0.3' || { remove & }"#;
 
 pub(super) struct Watchdog {
     pidfd: OwnedFd,
