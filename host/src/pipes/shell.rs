@@ -4,8 +4,8 @@ const OPTIONS: [&str; 6] = ["--noprofile", "--norc", "-o", "pipefail", "-c", "--
 
 /// Under `pipefail`, `yes | head` ends with SIGPIPE's 141, which would also hide a real failure further
 /// left. This exits with that failure if there is one, and with 0 if the last command had all it wanted.
-/// It leaves 141 alone under `set -e`, where the rest of the line may have been skipped.
-const JUDGE_SIGPIPE: &str = r#"trap 'set -- $? "${PIPESTATUS[@]}"; if [[ $1 == 141 && $- != *e* && $# -gt 2 ]]; then for status; do [[ $status =~ ^(0|141)$ ]] || exit $status; done; exit $status; fi' EXIT; "#;
+/// It leaves 141 alone after `exit 141`, and under `set -e`, where the rest may have been skipped.
+const JUDGE_SIGPIPE: &str = r#"trap 'set -- $? "${PIPESTATUS[@]}"; if [[ $1 == 141 && $# -gt 2 && " ${*:2} " == *" 141 "* && $- != *e* && $BASH_COMMAND != exit* ]]; then for status; do [[ $status =~ ^(0|141)$ ]] || exit $status; done; exit $status; fi' EXIT; "#;
 
 pub(super) fn bash_arguments(line: &str) -> Vec<String> {
     // After `&&`, too, a 141 may mean that something was skipped.

@@ -176,9 +176,13 @@ impl Grants {
             Request::Map(uri) => (Access::Map, uri),
             _ => return case,
         };
+        // Under a renamed grant, the same text would name another file.
+        let mut unrenamed =
+            self.paths.iter().filter(|grant| !grant.is_renamed && grant.access.includes(access));
         if case.verdict == Verdict::Deny
             && self.file(access, uri).granted.is_none()
             && let Some(absolute) = Self::path_of(uri).map(|path| folder.join(path))
+            && unrenamed.any(|grant| !grant.remainders(&absolute, &self.cwd).is_empty())
             && let Some(absolute) = absolute.to_str()
             && self.file(access, absolute).granted.is_some()
         {

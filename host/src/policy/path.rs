@@ -46,7 +46,7 @@ pub(crate) struct PathGrant {
     pub name: PathBuf,
     /// Every spelling that picks this grant.
     spellings: Vec<PathBuf>,
-    is_renamed: bool,
+    pub is_renamed: bool,
     /// Where it was when the policy loaded, with no links.
     pub real: PathBuf,
     pub held: Arc<OwnedFd>,

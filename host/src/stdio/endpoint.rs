@@ -9,6 +9,7 @@ use nix::libc;
 use nix::poll::PollFlags;
 use nix::sys::socket::{MsgFlags, send};
 use nix::sys::stat::{SFlag, fstat, major};
+use nix::sys::statfs::{FsType, fstatfs};
 
 use crate::{fd, sys, wait};
 
@@ -16,6 +17,8 @@ use crate::{fd, sys, wait};
 const MEMORY_DEVICES: u64 = 1;
 /// The device class of `/dev/ptmx`, where opening again would make a different terminal.
 const TERMINAL_FACTORIES: u64 = 5;
+/// The kernel's `PIPEFS_MAGIC`.
+const UNNAMED_PIPES: FsType = FsType(0x5049_5045);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Direction {
@@ -70,9 +73,10 @@ impl Endpoint {
                 (Kind::Shared, theirs.is_terminal() && major(stat.st_rdev) != TERMINAL_FACTORIES)
             }
             SFlag::S_IFSOCK => (Kind::Socket, false),
-            // A FIFO opened after its last writer left would never report the hang-up.
+            // A named pipe opened after its last writer left would never report the hang-up.
             SFlag::S_IFIFO => {
-                (Kind::Shared, wait::events_now(theirs, PollFlags::empty()).is_empty())
+                let is_live = wait::events_now(theirs, PollFlags::empty()).is_empty();
+                (Kind::Shared, is_live || fstatfs(theirs)?.filesystem_type() == UNNAMED_PIPES)
             }
             _ => (Kind::Shared, false),
         };

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::Party;
@@ -86,6 +87,7 @@ impl Barrier {
         timeout: Option<Duration>,
     ) -> Result<Crossing> {
         let mut arrival = Arrival { member: self.party.id(), brought };
+        let mut sleepers = Vec::new();
         let attempt = |state: &mut State, queue: &mut Queue<State>| {
             if queue.len() + 1 < state.parties as usize {
                 return Ok(Step::Wait(arrival));
@@ -100,12 +102,15 @@ impl Barrier {
                     .map(|one| one.brought.take().map(|(bytes, _)| bytes).unwrap_or_default())
                     .collect()
             });
-            for waiter in queue.drain(..) {
-                waiter.answer(Ok(Crossing { leads: false, everyones: everyones.clone() }));
-            }
+            sleepers.extend(queue.drain(..).filter_map(|waiter| {
+                waiter.answer_quietly(Ok(Crossing { leads: false, everyones: everyones.clone() }))
+            }));
             Ok(Step::Done(Crossing { leads: true, everyones }))
         };
-        self.object.wait(&self.party, timeout, attempt).await
+        let crossing = self.object.wait(&self.party, timeout, attempt).await;
+        // Woken under the lock, they would only come back to wait for it.
+        sleepers.into_iter().for_each(Waker::wake);
+        crossing
     }
 
     pub(super) fn reset(&self, parties: u32) -> Result<()> {

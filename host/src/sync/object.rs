@@ -47,15 +47,21 @@ pub(super) struct Waiter<L: Logic> {
 impl<L: Logic> Waiter<L> {
     /// Wakes the waiter, and returns what it had asked.
     pub fn answer(self, answer: Result<L::Answer>) -> L::Ask {
+        if let Some(waker) = self.answer_quietly(answer) {
+            waker.wake();
+        }
+        self.ask
+    }
+
+    /// Leaves the waking to the caller, if the waiter is asleep.
+    #[must_use]
+    pub fn answer_quietly(&self, answer: Result<L::Answer>) -> Option<Waker> {
         let mut slot = lock(&self.ticket.slot);
         slot.answer = Some(answer);
         let waker = slot.waker.take();
         drop(slot);
         self.ticket.answered.store(true, Release);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
-        self.ask
+        waker
     }
 }
 

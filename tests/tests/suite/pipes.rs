@@ -45,6 +45,7 @@ fn sigpipe_in_a_shell_line_hides_no_failure() {
         ("yes | head -n1 && echo skipped", 141),
         ("set -e; yes | head -n1; echo skipped", 141),
         ("true | true; exit 141", 141),
+        ("yes | head -n1; exit 141", 141),
         ("yes | head -n1; exit 4", 4),
     ] {
         let ran = Dir::new().lockgate(&format!("run --allow-shell @pipe -c '{line}'"));
