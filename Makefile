@@ -35,7 +35,8 @@ demo: build
 test: build test-guests
 	$(CARGO) test --release --locked
 	$(CARGO) test --release --locked --doc -p lockgate-guest
-	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests
+	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests \
+		--config 'target.$(WASM).runner=["$(LOCKGATE)", "run"]'
 
 lint: wasm-target
 	$(CARGO) fmt --all --check

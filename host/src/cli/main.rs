@@ -30,7 +30,7 @@ Examples:
 
 /// Run WebAssembly components with confined pipes, parallel workers, CPU info and direct file loading
 #[derive(Parser)]
-#[command(name = "lockgate", version, after_help = EXAMPLES)]
+#[command(name = "lockgate", version, after_help = EXAMPLES, defer = true)]
 enum Command {
     /// Run a WASI 0.2 command component, with nothing reachable but what is granted
     Run(Box<run::Options>),
