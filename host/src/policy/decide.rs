@@ -142,7 +142,10 @@ impl Grants {
                 }
                 None => Decision::deny(format!("no {} grant covers it", access.name())),
             };
-            denial.granted_by(self.path_flag(access, path)).into()
+            // With a read grant the file would load, but quietly stop being mapped.
+            let was_mappable = left.is_some_and(|(grant, _)| grant.access == Access::Map);
+            let needed = if was_mappable { Access::Map } else { access };
+            denial.granted_by(self.path_flag(needed, path)).into()
         })
     }
 

@@ -60,9 +60,11 @@ fn a_hugging_face_cache() {
     );
     dir.lockgate("run --policy model.toml @probe load hub/models--other/blobs/1").denied("");
 
-    let remedy = format!("--allow-read {model}");
-    dir.lockgate(&format!("run --allow-read {snapshot} @probe load {model}"))
-        .denied(&remedy)
-        .ends(1, "a link leaves the granted folder");
-    assert_eq!(dir.lockgate(&format!("run {remedy} @probe load {model}")).ok(), "weights");
+    for flag in ["--allow-read", "--allow-map"] {
+        let remedy = format!("{flag} {model}");
+        dir.lockgate(&format!("run {flag} {snapshot} @probe load {model}"))
+            .denied(&remedy)
+            .ends(1, "a link leaves the granted folder");
+        assert_eq!(dir.lockgate(&format!("run {remedy} @probe load {model}")).ok(), "weights");
+    }
 }
