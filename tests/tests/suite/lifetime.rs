@@ -3,7 +3,7 @@
 use std::fs;
 
 use lockgate_tests::processes::{sleepers, unique_seconds};
-use lockgate_tests::{Dir, Running, eventually};
+use lockgate_tests::{Dir, Running, eventually, installed};
 use nix::sys::signal::Signal::{SIGINT, SIGKILL, SIGTERM};
 
 /// A guest that is paused with four descendants asleep, and will then do `next`.
@@ -50,6 +50,31 @@ fn any_signal_to_the_host_ends_every_descendant() {
             assert_all_gone(&seconds);
         }
     }
+}
+
+#[test]
+fn a_descendant_that_changes_group_as_it_is_ended_sees_no_error() {
+    const REGROUP: &str = "
+import os
+ready, announce = os.pipe()
+if os.fork():
+    os.write(1, os.read(ready, 1))
+    os._exit(0)
+os.setpgid(0, 0)
+os.write(announce, b'.')
+try:
+    while True:
+        os.setpgid(0, 0)
+except OSError:
+    os.write(2, b'refused')
+";
+    if !installed(&["/usr/bin/python3"]) {
+        return;
+    }
+    let ran = Dir::new().file("regroup.py", REGROUP).lockgate(
+        "run --allow-read regroup.py --allow-shell @probe repeat 20 shell 'python3 regroup.py'",
+    );
+    assert_eq!((ran.ok(), &*ran.stderr), (".".repeat(20), ""));
 }
 
 #[test]

@@ -62,11 +62,9 @@ fn has_call(listener: &Listener, stopped: &io::PipeReader) -> bool {
 fn judge(listener: &Listener, call: &seccomp_notif, sessions: &Sessions) -> nix::Result<Verdict> {
     let session = getsid(Some(Pid::from_raw(call.pid as i32)))?;
     if libc::c_long::from(call.data.nr) == libc::SYS_setpgid {
-        return if sessions.allow_new_group(session) {
-            Ok(Verdict::Proceed)
-        } else {
-            Err(Errno::EPERM)
-        };
+        // Refused, a shell that is about to be killed would first complain on stderr.
+        let is_allowed = sessions.allow_new_group(session);
+        return Ok(if is_allowed { Verdict::Proceed } else { Verdict::Hold });
     }
     let jail = sessions.jail_of(session).ok_or(Errno::EPERM)?;
     let caller = fd::pin(format!("/proc/{}", call.pid).as_ref())?;

@@ -69,6 +69,8 @@ pub(super) enum Verdict {
     /// Let the kernel make the call. That is safe only where its arguments did not matter.
     Proceed,
     Return(nix::Result<()>),
+    /// Leave the caller waiting until it is killed.
+    Hold,
 }
 
 impl Listener {
@@ -97,6 +99,7 @@ impl Listener {
         let (error, flags) = match verdict {
             Verdict::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Verdict::Return(result) => (result.err().map_or(0, |errno| -(errno as i32)), 0),
+            Verdict::Hold => return,
         };
         let response = seccomp_notif_resp { id: call.id, val: 0, error, flags };
         // SAFETY: the call reads that struct. It fails only if the caller has died.
