@@ -61,8 +61,7 @@ pub(crate) fn copy_inherited(number: RawFd) -> nix::Result<OwnedFd> {
     }
 }
 
-/// Sleeps until an event, a signal or the timeout. A descriptor that has since been closed only
-/// ends the sleep early.
+/// Sleeps until an event, a signal or the timeout.
 pub(crate) fn ppoll(fds: &mut [libc::pollfd], timeout: Option<std::time::Duration>) {
     let timeout = timeout.map(nix::sys::time::TimeSpec::from_duration);
     let timeout = timeout.as_ref().map_or(ptr::null(), |time| ptr::from_ref(time.as_ref()));

@@ -1,6 +1,6 @@
 //! An executor for one future on a thread of its own, with no reactor thread in between.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::pin::pin;
@@ -32,7 +32,8 @@ struct Sleeper {
 /// What, besides the waker, should end the next sleep.
 #[derive(Default)]
 struct Interests {
-    fds: SmallVec<[libc::pollfd; 4]>,
+    /// Each with the number of its [`Watch`].
+    fds: SmallVec<[(u64, libc::pollfd); 4]>,
     deadline: Option<Instant>,
 }
 
@@ -40,6 +41,17 @@ struct Parker {
     sleeper: Arc<Sleeper>,
     waker: Waker,
     interests: RefCell<Interests>,
+    watches_ever: Cell<u64>,
+}
+
+/// Withdraws a descriptor when its wait is abandoned. A sleeping `ppoll` holds open whatever file has
+/// that number by then, and if that is a pipe, its reader never sees the end.
+struct Watch(u64);
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        PARKER.with(|parker| parker.interests.borrow_mut().fds.retain(|(id, _)| *id != self.0));
+    }
 }
 
 thread_local! {
@@ -49,7 +61,7 @@ thread_local! {
             thread: thread::current(),
             doorbell: OnceLock::new(),
         });
-        Parker { waker: sleeper.clone().into(), sleeper, interests: RefCell::default() }
+        Parker { waker: sleeper.clone().into(), sleeper, interests: RefCell::default(), watches_ever: Cell::new(0) }
     };
 }
 
@@ -76,7 +88,9 @@ pub(crate) async fn owns_thread() -> bool {
 
 pub(super) async fn wake_on(fd: BorrowedFd<'_>, events: PollFlags) {
     let entry = libc::pollfd { fd: fd.as_raw_fd(), events: events.bits(), revents: 0 };
-    sleep_once(|interests| interests.fds.push(entry)).await;
+    let watch =
+        Watch(PARKER.with(|parker| parker.watches_ever.replace(parker.watches_ever.get() + 1)));
+    sleep_once(|interests| interests.fds.push((watch.0, entry))).await;
 }
 
 pub(super) async fn wake_at(deadline: Instant) {
@@ -97,7 +111,8 @@ async fn sleep_once(register: impl FnOnce(&mut Interests)) {
 }
 
 impl Sleeper {
-    fn sleep(&self, Interests { mut fds, deadline }: Interests) {
+    fn sleep(&self, Interests { fds, deadline }: Interests) {
+        let mut fds: SmallVec<[libc::pollfd; 4]> = fds.iter().map(|(_, entry)| *entry).collect();
         let mut timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
         let way = if fds.is_empty() { ON_FUTEX } else { IN_PPOLL };
         let doorbell = (way == IN_PPOLL).then(|| self.doorbell()).flatten();
@@ -139,5 +154,35 @@ impl Wake for Sleeper {
             (IN_PPOLL, Some(doorbell)) => drop(doorbell.write(1)),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::poll::{PollFd, poll};
+
+    use super::*;
+    use crate::CancelToken;
+    use crate::wait::unless;
+
+    #[test]
+    fn an_abandoned_wait_does_not_hold_its_file_open() {
+        let ((reader, writer), done) = (std::io::pipe().unwrap(), CancelToken::new());
+        let closer = block_on(async {
+            assert!(unless(async {}, wake_on(writer.as_fd(), PollFlags::POLLIN)).await.is_none());
+            let tell = done.clone();
+            let closer = thread::spawn(move || {
+                // Time for the other thread to fall asleep.
+                thread::sleep(Duration::from_millis(50));
+                drop(writer);
+                let hang_ups =
+                    poll(&mut [PollFd::new(reader.as_fd(), PollFlags::POLLIN)], 10_000u16);
+                tell.cancel();
+                hang_ups
+            });
+            done.cancelled().await;
+            closer
+        });
+        assert_eq!(closer.join().unwrap(), Ok(1));
     }
 }
