@@ -55,7 +55,10 @@ impl Drop for Broker {
 fn has_call(listener: &Listener, stopped: &io::PipeReader) -> bool {
     let mut fds =
         [listener.0.as_fd(), stopped.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-    while poll(&mut fds, PollTimeout::NONE) == Err(Errno::EINTR) {}
+    // A signal that comes while the kernel waits for the listener's lock shows as POLLERR.
+    while poll(&mut fds, PollTimeout::NONE) == Err(Errno::EINTR)
+        || fds[0].revents() == Some(PollFlags::POLLERR)
+    {}
     fds[0].revents() == Some(PollFlags::POLLIN) && fds[1].any() == Some(false)
 }
 
