@@ -2,7 +2,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip2
-EXAMPLES := wordfreq pipe slice tensors cpus plugin feeder parser
+EXAMPLES := $(basename $(notdir $(wildcard guest/examples/*)))
 LOCKGATE := $(TARGET)/release/lockgate
 
 .PHONY: build host guests test-guests wasm-target demo test lint bench soak

@@ -1,6 +1,6 @@
 #![no_main]
 
-#[path = "../../host/src/cpu/list.rs"]
+#[path = "../../host/src/machine/list.rs"]
 mod list;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

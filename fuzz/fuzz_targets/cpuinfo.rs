@@ -1,9 +1,9 @@
 #![no_main]
 
-#[path = "../../host/src/cpu/cpuinfo.rs"]
+#[path = "../../host/src/machine/cpuinfo.rs"]
 mod cpuinfo;
 #[expect(dead_code)]
-#[path = "../../host/src/cpu/list.rs"]
+#[path = "../../host/src/machine/list.rs"]
 mod list;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

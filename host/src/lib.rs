@@ -20,43 +20,25 @@
 //! The library never prints: it logs through `tracing`.
 #![deny(missing_docs, clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
+mod base;
 mod bind;
-mod context;
-mod cpu;
-mod error;
-mod fd;
+mod capability;
+mod confine;
+mod embed;
 mod gate;
-mod linker;
-mod loader;
-mod lock;
-mod open;
-mod pipes;
+mod machine;
+mod memory;
 mod policy;
-mod quota;
+mod process;
 mod runtime;
 mod stdio;
 mod sync;
-mod sys;
 mod team;
-mod text;
 mod wait;
-mod wit;
 
 pub use {wasmtime, wasmtime_wasi};
 
-pub use context::{CtxBuilder, LockgateCtx, LockgateCtxView, LockgateView};
-pub use cpu::{ArmId, Cache, CacheKind, Cpu, Machine};
-pub use error::{Error, ErrorKind};
-pub use gate::{AuditEvent, AuditEventKind, AuditLog, ExitStatus};
-pub use linker::{Interface, add_to_linker_async, add_to_linker_sync};
-pub use pipes::Confinement;
-pub use policy::{
-    Decision, Expectation, Grant, Limits, Policy, PolicyBuilder, PolicyError, Request, RunRule,
-    Verdict,
-};
-pub use runtime::{Guest, Import, Inspection, LoadError, Outcome, Report, Run, RunError, Runtime};
-pub use stdio::{Input, Output};
-pub use sync::{Barrier, Channel, Counter};
-pub use team::{Member, Node, Team};
-pub use wait::CancelToken;
-pub use wit::WIT_FILES;
+pub use base::error::{Error, ErrorKind};
+pub use base::status::ExitStatus;
+pub use {confine::*, embed::*, gate::*, machine::*, policy::*, runtime::*};
+pub use {stdio::*, sync::*, team::*, wait::*};

@@ -1,7 +1,8 @@
 use wasmtime::component::{Resource, ResourceTable, ResourceTableError};
 
 use super::{Fault, Reply, WitResult};
-use crate::error::{Result, fail};
+use crate::base::error::{Result, fail};
+use crate::base::wording::Wording;
 
 /// Room beyond the limit for errors, so that a guest at its limit can be told so.
 const SPARE_FOR_ERRORS: usize = 1024;
@@ -11,13 +12,14 @@ pub(crate) struct Handles {
     table: ResourceTable,
     count: usize,
     limit: usize,
+    wording: Wording,
 }
 
 impl Handles {
-    pub fn new(limit: u32) -> Self {
+    pub fn new(limit: u32, wording: Wording) -> Self {
         let (mut table, limit) = (ResourceTable::new(), limit as usize);
         table.set_max_capacity(limit + SPARE_FOR_ERRORS);
-        Self { table, count: 0, limit }
+        Self { table, count: 0, limit, wording }
     }
 
     /// Call this before work that has effects, so that a full table does not waste it.
@@ -25,8 +27,9 @@ impl Handles {
         if self.count + wanted > self.limit {
             fail!(
                 LimitExceeded,
-                "this worker may hold {} handles: drop some, or raise --max-handles",
-                self.limit
+                "this worker may hold {} handles: drop some, or raise {}",
+                self.limit,
+                self.wording.limit("handles")
             );
         }
         Ok(())

@@ -1,11 +1,14 @@
 //! Turns plain Rust functions into component imports.
 //!
 //! The interfaces are bound by hand rather than with `bindgen!`: one `async fn` then serves both
-//! kinds of linker, and the loader can return a list that fills itself.
+//! kinds of linker, and a function can write its result straight into guest memory.
 
 mod handles;
+mod lower;
 mod types;
+mod view;
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use wasmtime::component::{
@@ -14,10 +17,12 @@ use wasmtime::component::{
 };
 
 pub(crate) use handles::Handles;
+pub(crate) use lower::{Fill, Filled};
 pub(crate) use types::link as link_types;
+pub(crate) use view::{Common, Has, Setup, View};
 
-use crate::context::Host;
-use crate::{Error, LockgateView, wait};
+use crate::base::error::Error;
+use crate::wait;
 
 /// Why a host function did not succeed. `?` on an [`Error`] hands it to the guest.
 pub(crate) enum Fault {
@@ -56,32 +61,34 @@ pub(crate) enum Waiting {
     Yield,
 }
 
-/// An `async fn` that borrows the host.
-pub(crate) trait HostFn<'a, P, R>: Fn(&'a mut Host, P) -> Self::Future {
+/// An `async fn` that borrows a capability's view.
+pub(crate) trait HostFn<'a, S: 'a, P, R>: Fn(View<'a, S>, P) -> Self::Future {
     type Future: Future<Output = Reply<R>> + Send + 'a;
 }
 
-impl<'a, P, R, F, Fut> HostFn<'a, P, R> for F
+impl<'a, S: 'a, P, R, F, Fut> HostFn<'a, S, P, R> for F
 where
-    F: Fn(&'a mut Host, P) -> Fut,
+    F: Fn(View<'a, S>, P) -> Fut,
     Fut: Future<Output = Reply<R>> + Send + 'a,
 {
     type Future = Fut;
 }
 
-/// One WIT interface that is being defined.
-pub(crate) struct Binder<'a, T: 'static> {
+/// One WIT interface that is being defined, on stores of `T`, for a capability whose state is `S`.
+pub(crate) struct Binder<'a, T: 'static, S> {
     pub instance: LinkerInstance<'a, T>,
     waiting: Waiting,
+    state: PhantomData<S>,
 }
 
-impl<'a, T: LockgateView> Binder<'a, T> {
+impl<'a, T: Has<S>, S: Send + 'static> Binder<'a, T, S> {
     pub fn new(
         linker: &'a mut Linker<T>,
         interface: &str,
         waiting: Waiting,
     ) -> wasmtime::Result<Self> {
-        Ok(Self { instance: linker.instance(&format!("lockgate:sys/{interface}@0.1.0"))?, waiting })
+        let instance = linker.instance(&format!("lockgate:sys/{interface}@0.1.0"))?;
+        Ok(Self { instance, waiting, state: PhantomData })
     }
 
     pub fn resource<R: 'static>(&mut self, name: &str) -> wasmtime::Result<()> {
@@ -95,7 +102,7 @@ impl<'a, T: LockgateView> Binder<'a, T> {
         dropped: fn(R),
     ) -> wasmtime::Result<()> {
         self.instance.resource(name, ResourceType::host::<R>(), move |mut store, rep| {
-            dropped(store.data_mut().lockgate().ctx.host.handles.remove(Resource::new_own(rep))?);
+            dropped(store.data_mut().view().handles.remove(Resource::new_own(rep))?);
             Ok(())
         })
     }
@@ -104,80 +111,79 @@ impl<'a, T: LockgateView> Binder<'a, T> {
     pub fn plain<P, R>(
         &mut self,
         name: &str,
-        function: impl Fn(&mut Host, P) -> wasmtime::Result<R> + Send + Sync + 'static,
+        function: impl Fn(View<'_, S>, P) -> wasmtime::Result<R> + Send + Sync + 'static,
     ) -> wasmtime::Result<()>
     where
         P: ComponentNamedList + Lift + 'static,
         R: ComponentNamedList + Lower + 'static,
     {
-        self.instance.func_wrap(name, move |mut store, params| {
-            function(&mut store.data_mut().lockgate().ctx.host, params)
-        })
+        self.instance
+            .func_wrap(name, move |mut store, params| function(store.data_mut().view(), params))
     }
 
     /// A method that only reads its resource.
-    pub fn getter<S: 'static, R: Lower + 'static>(
+    pub fn getter<O: 'static, R: Lower + 'static>(
         &mut self,
         name: &str,
-        get: impl Fn(&S) -> R + Send + Sync + 'static,
+        get: impl Fn(&O) -> R + Send + Sync + 'static,
     ) -> wasmtime::Result<()> {
-        self.plain(name, move |host, (this,): (Resource<S>,)| Ok((get(host.handles.get(&this)?),)))
+        self.plain(name, move |host, (this,): (Resource<O>,)| Ok((get(host.handles.get(&this)?),)))
     }
 
     /// A function that returns a `result` and never waits.
     pub fn fallible<P, R>(
         &mut self,
         name: &str,
-        function: impl Fn(&mut Host, P) -> Reply<R> + Send + Sync + 'static,
+        function: impl Fn(View<'_, S>, P) -> Reply<R> + Send + Sync + 'static,
     ) -> wasmtime::Result<()>
     where
         P: ComponentNamedList + Lift + 'static,
         R: Lower + 'static,
     {
-        self.plain(name, move |host, params| {
-            let reply = function(host, params);
+        self.plain(name, move |mut host, params| {
+            let reply = function(host.reborrow(), params);
             Ok((host.handles.deliver(reply)?,))
         })
     }
 
     /// A function that returns a `result` and may wait. Cancellation traps.
-    pub fn blocking<P, R, F>(&mut self, name: &str, function: F) -> wasmtime::Result<()>
+    pub fn async_fn<P, R, F>(&mut self, name: &str, function: F) -> wasmtime::Result<()>
     where
         P: ComponentNamedList + Lift + 'static,
         R: Lower + 'static,
-        F: for<'h> HostFn<'h, P, R> + Copy + Send + Sync + 'static,
+        F: for<'h> HostFn<'h, S, P, R> + Copy + Send + Sync + 'static,
     {
-        self.blocking_unless(name, |_, _| None, function)
+        self.async_fn_unless(name, |_, _| None, function)
     }
 
     /// Likewise, but a parked thread first tries `shortcut`, which spares it making a future.
-    pub fn blocking_unless<P, R, F>(
+    pub fn async_fn_unless<P, R, F>(
         &mut self,
         name: &str,
-        shortcut: impl Fn(&mut Host, &P) -> Option<R> + Send + Sync + 'static,
+        shortcut: impl Fn(View<'_, S>, &P) -> Option<R> + Send + Sync + 'static,
         function: F,
     ) -> wasmtime::Result<()>
     where
         P: ComponentNamedList + Lift + 'static,
         R: Lower + 'static,
-        F: for<'h> HostFn<'h, P, R> + Copy + Send + Sync + 'static,
+        F: for<'h> HostFn<'h, S, P, R> + Copy + Send + Sync + 'static,
     {
         match self.waiting {
             Waiting::ParkThread => self.instance.func_wrap(name, move |mut store, params| {
-                let ctx = store.data_mut().lockgate().ctx;
-                if !ctx.cancel.is_cancelled()
-                    && let Some(value) = shortcut(&mut ctx.host, &params)
+                let mut host = store.data_mut().view();
+                if !host.cancel.is_cancelled()
+                    && let Some(value) = shortcut(host.reborrow(), &params)
                 {
                     return Ok((Ok(value),));
                 }
-                let reply = wait::block_on(ctx.cancel.guard(function(&mut ctx.host, params)));
-                Ok((ctx.host.handles.deliver(reply.ok_or_else(cancelled)?)?,))
+                let reply = wait::block_on(host.cancel.guard(function(host.reborrow(), params)));
+                Ok((host.handles.deliver(reply.ok_or_else(cancelled)?)?,))
             }),
             Waiting::Yield => self.instance.func_wrap_async(name, move |mut store, params| {
                 Box::new(async move {
-                    let ctx = store.data_mut().lockgate().ctx;
-                    let reply = ctx.cancel.guard(function(&mut ctx.host, params)).await;
-                    Ok((ctx.host.handles.deliver(reply.ok_or_else(cancelled)?)?,))
+                    let mut host = store.data_mut().view();
+                    let reply = host.cancel.guard(function(host.reborrow(), params)).await;
+                    Ok((host.handles.deliver(reply.ok_or_else(cancelled)?)?,))
                 })
             }),
         }

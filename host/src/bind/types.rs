@@ -2,8 +2,8 @@
 
 use wasmtime::component::{ComponentType, Linker, Lower};
 
-use super::{Binder, Waiting};
-use crate::{Error, ErrorKind, LockgateView};
+use super::{Binder, Has, Waiting};
+use crate::base::error::{Error, ErrorKind};
 
 #[derive(Clone, Copy, ComponentType, Lower)]
 #[component(enum)]
@@ -60,10 +60,7 @@ impl From<ErrorKind> for WitErrorKind {
     }
 }
 
-pub(crate) fn link<T: LockgateView>(
-    linker: &mut Linker<T>,
-    waiting: Waiting,
-) -> wasmtime::Result<()> {
+pub(crate) fn link<T: Has<()>>(linker: &mut Linker<T>, waiting: Waiting) -> wasmtime::Result<()> {
     let mut api = Binder::new(linker, "types", waiting)?;
     api.resource::<Error>("error")?;
     api.getter("[method]error.kind", |error: &Error| WitErrorKind::from(error.kind()))?;

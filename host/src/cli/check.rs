@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use bytesize::ByteSize;
-use lockgate::{Confinement, Decision, Limits, Node, Policy, Request, Runtime, Verdict};
+use lockgate::{Confinement, Decision, Node, Policy, Request, Runtime, Verdict};
 use serde_json::{Value, json};
 
-use crate::grants::Grants;
+use crate::policy_flags::{PolicyFlags, describe_limits};
 use crate::show::{explain, printable, printable_json};
 
 const EXAMPLES: &str = "\
@@ -28,7 +27,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    grants: Grants,
+    grants: PolicyFlags,
 }
 
 /// The same findings for people and for programs.
@@ -89,7 +88,7 @@ fn review(policy: &Policy) -> Findings {
         json!({ "holder": grant.holder, "kind": grant.kind, "target": grant.target, "rule": grant.rule })
     });
 
-    let limits = limits(policy.limits());
+    let limits = describe_limits(policy.limits());
     let shown = limits.iter().filter_map(|(name, value)| Some((name, &value.as_ref()?.1)));
     let shown: Vec<_> = shown.map(|(name, text)| format!("{name} {text}")).collect();
     lines.push(format!("limits: {}", shown.join(", ")));
@@ -117,7 +116,7 @@ fn review(policy: &Policy) -> Findings {
     }
     lines.push(format!("expect: {} passed, {failed} failed", cases.len() - failed));
 
-    let limits = limits.map(|(name, value)| (name, value.map(|(number, _)| number)));
+    let limits = limits.into_iter().map(|(name, value)| (name, value.map(|(number, _)| number)));
     let json = json!({
         "passed": failed == 0,
         "expect": cases,
@@ -130,27 +129,6 @@ fn review(policy: &Policy) -> Findings {
         },
     });
     Findings { lines, json, passed: failed == 0 }
-}
-
-/// Each limit by its key in a policy file: in bytes, seconds or units, and as people write it.
-fn limits(limits: &Limits) -> [(&'static str, Option<(Value, String)>); 10] {
-    let size = |bytes: u64| (bytes.into(), ByteSize(bytes).to_string());
-    let count = |count: u64| (count.into(), count.to_string());
-    let time = |time: std::time::Duration| {
-        (time.as_secs_f64().into(), humantime::format_duration(time).to_string())
-    };
-    [
-        ("memory", Some(size(limits.memory))),
-        ("timeout", limits.timeout.map(time)),
-        ("shared", Some(size(limits.shared))),
-        ("children", Some(count(limits.children.into()))),
-        ("handles", Some(count(limits.handles.into()))),
-        ("child-memory", limits.child_memory.map(size)),
-        ("child-cpu", limits.child_cpu.map(time)),
-        ("child-file-size", limits.child_file_size.map(size)),
-        ("child-files", limits.child_files.map(count)),
-        ("child-processes", limits.child_processes.map(count)),
-    ]
 }
 
 fn warnings(policy: &Policy, audit_path: Option<&Path>) -> Vec<String> {

@@ -1,10 +1,17 @@
 //! The `lockgate` command: a thin layer over the library's public API.
 
+// These two are the library's own files, so that they need not be public API.
+#[path = "../policy/limit_table.rs"]
+#[macro_use]
+mod limit_table;
+#[path = "../base/printable.rs"]
+mod printable;
+
 mod check;
 mod cpu_info;
-mod grants;
 mod inspect;
 mod notices;
+mod policy_flags;
 mod run;
 mod show;
 mod signals;
@@ -17,7 +24,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
-use show::printable;
+use show::{describe_error, printable};
 
 /// What every command but `run` exits with after an error.
 const ERROR: u8 = 2;
@@ -61,7 +68,7 @@ fn main() -> ExitCode {
     let failure = if is_run { run::NOT_STARTED } else { ERROR };
     let message = match Command::try_parse().map(execute) {
         Ok(Ok(code)) => return code.into(),
-        Ok(Err(error)) => format!("lockgate: {}\n", printable(&format!("{error:#}"))),
+        Ok(Err(error)) => format!("lockgate: {}\n", describe_error(&error)),
         Err(help) if !help.use_stderr() => help.exit(),
         Err(usage) => usage.to_string().lines().map(|line| printable(line) + "\n").collect(),
     };

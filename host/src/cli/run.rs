@@ -13,9 +13,9 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::O_APPEND;
 use nix::sys::stat::fstat;
 
-use crate::grants::Grants;
 use crate::notices::{Notices, Once};
-use crate::show::printable;
+use crate::policy_flags::PolicyFlags;
+use crate::show::describe_error;
 use crate::signals;
 
 const TIMED_OUT: u8 = 124;
@@ -57,7 +57,7 @@ pub struct Options {
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
-    grants: Grants,
+    grants: PolicyFlags,
 }
 
 fn parse_workers(text: &str) -> Result<u32, &'static str> {
@@ -78,7 +78,7 @@ pub fn run(options: Options) -> Result<u8> {
     let code = match start(options, &notices) {
         Ok(report) => conclude(&report, &notices),
         Err(error) => {
-            notices.say(printable(&format!("{error:#}")));
+            notices.say(describe_error(&error));
             NOT_STARTED
         }
     };

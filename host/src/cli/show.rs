@@ -2,19 +2,21 @@
 
 use lockgate::{Decision, Request};
 
-/// `text` on one line, with control characters written as escapes.
-pub fn printable(text: &str) -> String {
-    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(show).collect()
+pub use crate::printable::escaped as printable;
+use crate::printable::escaped_json;
+
+/// An error and its causes on one line. The library's messages already end with their cause.
+pub fn describe_error(error: &anyhow::Error) -> String {
+    let join = |line: String, cause: String| match line.contains(&cause) {
+        true => line,
+        false => format!("{line}: {cause}"),
+    };
+    printable(&error.chain().map(ToString::to_string).reduce(join).unwrap_or_default())
 }
 
-/// Indented JSON, which would otherwise let some control characters through.
+/// Indented JSON that is safe to print.
 pub fn printable_json(value: &serde_json::Value) -> String {
-    let show = |c: char| match c {
-        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(c)),
-        _ => c.into(),
-    };
-    format!("{value:#}\n").chars().map(show).collect()
+    escaped_json(&format!("{value:#}\n"))
 }
 
 /// The request, then the rule behind the answer, and for a denial why and what would grant it.

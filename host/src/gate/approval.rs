@@ -9,9 +9,9 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 use crate::policy::{
-    Access, Grants, Launch, Located, Origin, Permit, Rule, Ruling, Target, overlap, real_path,
+    Access, GrantedFile, Located, Origin, Permit, Policy, Request, Rule, Ruling, RunRule, overlap,
+    real_path,
 };
-use crate::{Policy, Request, RunRule};
 
 const RULE: &str = "approved";
 /// A guest that has asked this many distinct questions gets no more.
@@ -60,8 +60,8 @@ impl Approvals {
         policy: &Policy,
         access: Access,
         uri: &str,
-    ) -> Option<Ruling<Target>> {
-        let real = real_path(&policy.0.cwd.join(Grants::path_of(uri)?));
+    ) -> Option<Ruling<GrantedFile>> {
+        let real = real_path(&policy.cwd().join(Policy::path_of(uri)?));
         let shown = real.to_str()?.to_owned();
         let request = match access {
             Access::Write if self.protected.iter().any(|root| overlap(root, &real)) => return None,
@@ -69,22 +69,18 @@ impl Approvals {
             _ => Request::Read(shown),
         };
         self.ask(&request).await?;
-        Some(Ruling::allow(RULE, Target::Path(locate_exactly(&real))))
+        Some(Ruling::allow(RULE, GrantedFile::Path(locate_exactly(&real))))
     }
 
-    pub async fn launch(
-        &mut self,
-        policy: &Policy,
-        request: &Request,
-        launch: &Launch<'_>,
-    ) -> Option<Ruling<Permit>> {
+    pub async fn launch(&mut self, policy: &Policy, request: &Request) -> Option<Ruling<Permit>> {
+        let launch = &request.launch()?;
         if !self.rules.contains_key(request) {
             let (names, origin) = (launch.env.keys(), Origin::new(RULE));
             let rule = match launch.program {
                 Some(program) => {
                     let rule =
                         names.fold(RunRule::exactly(program, launch.args), RunRule::guest_env);
-                    Rule::new(rule, &policy.0.cwd, origin)
+                    Rule::implicit(&rule, policy.cwd(), origin)
                 }
                 None => Rule::shell(names.cloned().collect(), origin),
             };
@@ -92,7 +88,7 @@ impl Approvals {
             self.ask(request).await?;
             self.rules.insert(request.clone(), rule.into());
         }
-        Some(policy.0.launch_under(self.rules.get(request)?, launch))
+        Some(policy.decide_launch_under(self.rules.get(request)?, launch))
     }
 }
 

@@ -1,11 +1,12 @@
 //! Audit events and their JSON form, format version 1.
 
-use std::fmt::{self, Write};
 use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::{Decision, Request, text};
+use crate::base::printable::escaped_json;
+use crate::base::status::ExitStatus;
+use crate::policy::{Decision, Request};
 
 const VERSION: u32 = 1;
 
@@ -34,6 +35,11 @@ pub enum AuditEventKind {
         request: Request,
         /// The answer.
         decision: Decision,
+        /// For a file, what was to be done with it: `open`, `create`, `stat`, `change`, `remove`,
+        /// `rename`, `link` or `list`.
+        operation: Option<&'static str>,
+        /// For a file, where it really is: absolute, and with no links.
+        real_path: Option<std::path::PathBuf>,
     },
     /// One stage of a pipeline ended.
     #[non_exhaustive]
@@ -45,24 +51,6 @@ pub enum AuditEventKind {
         /// None if something else in this process reaped it.
         status: Option<ExitStatus>,
     },
-}
-
-/// How a child ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ExitStatus {
-    /// It exited with this code.
-    Code(u8),
-    /// This signal killed it.
-    Signal(u8),
-}
-
-impl fmt::Display for ExitStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(f, "code {code}"),
-            Self::Signal(signal) => write!(f, "signal {signal}"),
-        }
-    }
 }
 
 #[derive(Serialize, Default)]
@@ -120,14 +108,6 @@ impl AuditEvent {
             }
         }
         let json = serde_json::to_string(&line).expect("strings and numbers always serialize");
-        // JSON lets some characters through that a terminal would act on.
-        json.chars().fold(String::with_capacity(json.len()), |mut safe, c| {
-            if text::is_active(c) {
-                let _ = write!(safe, "\\u{:04x}", u32::from(c));
-            } else {
-                safe.push(c);
-            }
-            safe
-        })
+        escaped_json(&json)
     }
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use nix::libc;
 
 use super::AuditEvent;
-use crate::fd;
-use crate::lock::lock;
+use crate::base::fd;
+use crate::base::lock::lock;
 
 /// A guest chooses how many requests it makes, but may not fill the disk with them.
 const MAX_BYTES: u64 = 1 << 30;

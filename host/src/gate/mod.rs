@@ -4,19 +4,21 @@
 mod approval;
 mod audit;
 mod log;
+pub(crate) mod open;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-pub use audit::{AuditEvent, AuditEventKind, ExitStatus};
+pub use audit::{AuditEvent, AuditEventKind};
 pub use log::AuditLog;
 
 pub(crate) use approval::{Approvals, Approver, approver};
 
-use crate::error::{Result, fail};
-use crate::policy::{Access, Grants, Permit, Ruling, Target};
-use crate::{Decision, Policy, Request, text};
+use crate::base::error::{Result, fail};
+use crate::base::lock::lock;
+use crate::base::text;
+use crate::policy::{Access, Decision, GrantedFile, Permit, Policy, Request, Ruling, Verdict};
 
 pub(crate) type Observer = Arc<dyn Fn(&AuditEvent) -> io::Result<()> + Send + Sync>;
 
@@ -43,64 +45,86 @@ impl Auditor {
     }
 }
 
-pub(crate) struct Gate {
-    pub policy: Policy,
-    pub auditor: Arc<Auditor>,
-    pub approvals: Option<Approvals>,
+/// One guest's gate. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Gate(Arc<Inner>);
+
+struct Inner {
+    /// An approval can replace it with a wider one.
+    policy: Mutex<Policy>,
+    auditor: Arc<Auditor>,
+    /// Held while a question is open, so that each is asked once.
+    approvals: Option<tokio::sync::Mutex<Approvals>>,
 }
 
 impl Gate {
-    pub async fn file(&mut self, access: Access, uri: &str) -> Result<Target> {
-        if let Some(cause) = Grants::malformation(uri) {
+    pub fn new(policy: Policy, auditor: Auditor, approvals: Option<Approvals>) -> Self {
+        let approvals = approvals.map(Into::into);
+        Self(Arc::new(Inner { policy: policy.into(), auditor: auditor.into(), approvals }))
+    }
+
+    pub fn policy(&self) -> Policy {
+        lock(&self.0.policy).clone()
+    }
+
+    pub fn auditor(&self) -> &Arc<Auditor> {
+        &self.0.auditor
+    }
+
+    pub async fn file(&self, access: Access, uri: &str) -> Result<GrantedFile> {
+        let request = Request::file(access, uri.into());
+        if let Some(cause) = request.malformation() {
             fail!(InvalidArgument, "cannot open {}: {cause}", text::word(uri));
         }
-        let request = if access == Access::Write { Request::Write } else { Request::Read };
-        let mut ruling = self.policy.0.file(access, uri);
-        if let (None, Some(approvals)) = (&ruling.granted, &mut self.approvals) {
-            ruling = approvals.file(&self.policy, access, uri).await.unwrap_or(ruling);
+        let policy = self.policy();
+        let mut ruling = policy.decide_file(access, uri);
+        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals) {
+            ruling = approvals.lock().await.file(&policy, access, uri).await.unwrap_or(ruling);
         }
-        self.conclude(&request(uri.into()), ruling)
+        self.conclude(&request, ruling)
     }
 
     /// What a map grant says `uri` is. Having none is no denial, because `map` then reads.
-    pub fn mappable(&self, uri: &str) -> Result<Option<Target>> {
-        let ruling = self.policy.0.file(Access::Map, uri);
+    pub fn mappable(&self, uri: &str) -> Result<Option<GrantedFile>> {
+        let ruling = self.policy().decide_file(Access::Map, uri);
         if ruling.granted.is_none() {
             return Ok(None);
         }
         self.conclude(&Request::Map(uri.into()), ruling).map(Some)
     }
 
-    pub async fn launch(&mut self, request: &Request) -> Result<Permit> {
-        let Some(launch) = request.launch() else {
-            fail!(InvalidArgument, "{request} starts no program")
-        };
-        let mut ruling = self.policy.0.launch(&launch);
-        if let (None, Some(approvals)) = (&ruling.granted, &mut self.approvals) {
-            ruling = approvals.launch(&self.policy, request, &launch).await.unwrap_or(ruling);
+    pub async fn launch(&self, request: &Request) -> Result<Permit> {
+        let policy = self.policy();
+        let mut ruling = policy.decide_launch(request);
+        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals) {
+            ruling = approvals.lock().await.launch(&policy, request).await.unwrap_or(ruling);
         }
         self.conclude(request, ruling)
     }
 
-    pub async fn cpu_info(&mut self) -> Result<()> {
-        self.plain(Request::CpuInfo, self.policy.0.cpu_info()).await
+    /// For a request whose allowance hands nothing over.
+    pub async fn permit(&self, request: &Request) -> Result<()> {
+        self.settle(request, self.policy().check(request)).await
     }
 
-    pub async fn team_name(&mut self, name: &str) -> Result<()> {
-        self.plain(Request::Team(name.into()), self.policy.0.team_name(name)).await
-    }
-
-    async fn plain(&mut self, request: Request, mut ruling: Ruling<()>) -> Result<()> {
-        if let (None, Some(approvals)) = (&ruling.granted, &mut self.approvals) {
-            ruling = approvals.plain(&request).await.unwrap_or(ruling);
+    /// Offers a denial to the embedder, and records what comes of `decision`.
+    pub async fn settle(&self, request: &Request, decision: Decision) -> Result<()> {
+        let granted = (decision.verdict == Verdict::Allow).then_some(());
+        let mut ruling = Ruling { decision, granted };
+        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals) {
+            ruling = approvals.lock().await.plain(request).await.unwrap_or(ruling);
         }
-        self.conclude(&request, ruling)
+        self.conclude(request, ruling)
     }
 
     fn conclude<T>(&self, request: &Request, Ruling { decision, granted }: Ruling<T>) -> Result<T> {
-        let event =
-            || AuditEventKind::Decision { request: request.clone(), decision: decision.clone() };
-        let recorded = self.auditor.record(event);
+        let event = || AuditEventKind::Decision {
+            request: request.clone(),
+            decision: decision.clone(),
+            operation: None,
+            real_path: None,
+        };
+        let recorded = self.0.auditor.record(event);
         let Some(granted) = granted else {
             fail!(Denied, "{}", denial_for_guest(request, &decision))
         };

@@ -1,40 +1,39 @@
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::rule::check_variable;
+use super::origin::{Origin, PolicyError, Sources};
+use super::resolve::Input;
+use super::spec::{Renaming, Spec, Variables};
 use super::{
-    Access, DescriptorGrant, Expectation, Grants, Limits, Origin, PathGrant, Policy, PolicyError,
-    Request, Rule, RunRule, Verdict, file,
+    Access, Expectation, Limits, Policy, PrivateView, Request, Resolved, RunRule, Verdict, file,
 };
-use crate::{sys, text};
-
-/// One line of a policy, from a file or from code.
-#[derive(Debug)]
-pub(super) enum Entry {
-    Path { access: Access, path: PathBuf, alias: Option<PathBuf> },
-    Descriptor(u32, OwnedFd),
-    InheritedDescriptor(u32),
-    Run(Box<RunRule>),
-    Shell,
-    CpuInfo,
-    Env(String, String),
-    TeamNames(Vec<String>),
-    Unconfined,
-}
+use crate::base::wording::Wording;
 
 type LimitChange = Box<dyn FnOnce(&mut Limits) + Send>;
 
-/// Collects grants. Each method matches a flag of `lockgate run`, and mistakes surface in
+/// Collects grants. Each method matches a key of the policy file, and mistakes surface in
 /// [`build`](Self::build). Relative paths start at the working directory.
 #[derive(Default)]
 #[must_use]
 pub struct PolicyBuilder {
     files: Vec<PathBuf>,
-    entries: Vec<(Entry, Origin)>,
+    spec: Spec,
+    descriptors: BTreeMap<u32, OwnedFd>,
     limit_changes: Vec<LimitChange>,
+    wording: Wording,
+}
+
+/// Defines a method that adds a path to the spec's list of the same name.
+macro_rules! path_methods {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, path: impl AsRef<Path>) -> Self {
+            self.spec.$name.push(path.as_ref().to_owned().into());
+            self
+        }
+    )*};
 }
 
 impl PolicyBuilder {
@@ -44,75 +43,138 @@ impl PolicyBuilder {
         self
     }
 
-    /// Grants reading of a file, or of everything beneath a folder.
-    pub fn read(self, path: impl AsRef<Path>) -> Self {
-        self.path(Access::Read, path.as_ref())
-    }
-
-    /// Grants reading and writing.
-    pub fn write(self, path: impl AsRef<Path>) -> Self {
-        self.path(Access::Write, path.as_ref())
-    }
-
-    /// Grants reading and mapping, on your word that nothing there changes during the run.
-    pub fn map(self, path: impl AsRef<Path>) -> Self {
-        self.path(Access::Map, path.as_ref())
-    }
-
-    fn path(self, access: Access, path: &Path) -> Self {
-        let flag = format!("--allow-{} {}", access.name(), text::path(path));
-        self.add(Entry::Path { access, path: path.into(), alias: None }, flag)
+    path_methods! {
+        /// Grants reading of a file, or of everything beneath a folder.
+        read,
+        /// Grants reading and writing.
+        write,
+        /// Grants reading and mapping, on your word that nothing there changes during the run.
+        map,
+        /// Grants seeing the names beneath a folder, but not the contents of its files.
+        list,
+        /// Lets all children, but not the guest, read and run what is there.
+        exec,
+        /// Takes an existing file or folder out of every grant.
+        deny_read,
+        /// Leaves an existing file or folder at most readable, whatever is granted.
+        deny_write,
     }
 
     /// Grants reading and writing of the folder `host`, which the guest knows as `guest`.
-    pub fn dir(self, host: impl AsRef<Path>, guest: impl AsRef<Path>) -> Self {
-        let (path, alias) = (host.as_ref().to_owned(), guest.as_ref().to_owned());
-        let flag = format!("--dir {}::{}", text::path(&path), text::path(&alias));
-        self.add(Entry::Path { access: Access::Write, path, alias: Some(alias) }, flag)
+    pub fn dir(mut self, host: impl AsRef<Path>, guest: impl AsRef<Path>) -> Self {
+        self.spec.dir.push(renaming(host.as_ref(), guest.as_ref()).into());
+        self
+    }
+
+    /// Grants reading of the folder `host`, which the guest knows as `guest`.
+    pub fn dir_ro(mut self, host: impl AsRef<Path>, guest: impl AsRef<Path>) -> Self {
+        self.spec.dir_ro.push(renaming(host.as_ref(), guest.as_ref()).into());
+        self
+    }
+
+    /// [`dir`](Self::dir) or [`dir_ro`](Self::dir_ro), from the text `HOST[::GUEST]`.
+    pub fn dir_from_text(mut self, text: impl Into<String>, writable: bool) -> Self {
+        let list = if writable { &mut self.spec.dir } else { &mut self.spec.dir_ro };
+        list.push(Renaming::Joined(text.into()).into());
+        self
     }
 
     /// Grants a descriptor as `fd:///number`, for whatever it was opened for.
     pub fn fd(self, number: u32, fd: impl Into<OwnedFd>) -> Self {
-        self.add(Entry::Descriptor(number, fd.into()), format!("--allow-fd {number}"))
+        let mut builder = self.inherited_fd(number);
+        builder.descriptors.insert(number, fd.into());
+        builder
     }
 
     /// Grants a descriptor that this process was started with, under its own number.
-    pub fn inherited_fd(self, number: u32) -> Self {
-        self.add(Entry::InheritedDescriptor(number), format!("--allow-fd {number}"))
+    pub fn inherited_fd(mut self, number: u32) -> Self {
+        self.descriptors.remove(&number);
+        self.spec.fd.retain(|earlier| earlier.value != number);
+        self.spec.fd.push(number.into());
+        self
+    }
+
+    /// Grants outgoing TCP to `HOST[:PORT]`, where the host is a name, `*.name`, an address or a
+    /// CIDR range.
+    pub fn net(mut self, destination: impl Into<String>) -> Self {
+        self.spec.net.push(destination.into().into());
+        self
     }
 
     /// Lets the guest start a program. The first rule that fits a request applies.
-    pub fn run(self, rule: RunRule) -> Self {
-        let flag = rule.flag();
-        self.add(Entry::Run(rule.into()), flag)
+    pub fn run(mut self, rule: RunRule) -> Self {
+        self.spec.run.push(rule.0.into());
+        self
     }
 
     /// Lets the guest run any line under bash, confined like any other child.
-    pub fn shell(self) -> Self {
-        self.add(Entry::Shell, "--allow-shell")
+    pub fn shell(mut self) -> Self {
+        self.spec.shell = Some(true.into());
+        self
+    }
+
+    /// Names programs that the shell may start, and so denies the rest while children are watched.
+    pub fn may_run(mut self, programs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        let programs = programs.into_iter().map(|program| program.into().into());
+        self.spec.may_run.get_or_insert_default().extend(programs);
+        self
     }
 
     /// Lets the guest learn the CPU's shape.
-    pub fn cpu_info(self) -> Self {
-        self.add(Entry::CpuInfo, "--allow-cpu-info")
+    pub fn cpu_info(mut self) -> Self {
+        self.spec.cpu_info = Some(true.into());
+        self
     }
 
     /// Sets a variable for the guest. Its children do not see it.
-    pub fn env(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.spec.env.insert(name.into(), value.into().into());
+        self
+    }
+
+    /// Passes one of this process's variables on to the guest, if it is set.
+    pub fn pass_env(mut self, name: impl Into<String>) -> Self {
         let name: String = name.into();
-        let flag = format!("--env {}", text::word(&name));
-        self.add(Entry::Env(name, value.into()), flag)
+        if std::env::var_os(&name).is_some() {
+            self.spec.env.remove(&name);
+        }
+        self.spec.pass_env.push(name.into());
+        self
+    }
+
+    /// Sets `NAME=VALUE` for all children, or passes on this process's own `NAME`.
+    pub fn child_env(mut self, variable: impl Into<String>) -> Self {
+        let stated = self.spec.child_env.get_or_insert(Variables::List(Vec::new()).into());
+        if let Variables::List(list) = &mut stated.value {
+            list.push(variable.into());
+        }
+        self
     }
 
     /// Lets the guest open only the team objects of these names. A final `*` matches any rest.
     /// Without this call it may open them all.
-    pub fn team_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.add(Entry::TeamNames(names.into_iter().map(Into::into).collect()), "team names")
+    pub fn team_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let stated = self.spec.team.names.get_or_insert_default();
+        stated.value.extend(names.into_iter().map(Into::into));
+        self
     }
 
     /// Starts children with the full rights of this process's user.
-    pub fn unconfined_children(self) -> Self {
-        self.add(Entry::Unconfined, "--unconfined-children")
+    pub fn unconfined_children(mut self) -> Self {
+        self.spec.unconfined_children = Some(true.into());
+        self
+    }
+
+    /// Requires a private view for children, or turns it off.
+    pub fn private_view(mut self, choice: PrivateView) -> Self {
+        self.spec.private_view = Some(choice.into());
+        self
+    }
+
+    /// Marks the denial of `request` as known and harmless. It is still denied.
+    pub fn tolerate(mut self, request: &Request) -> Self {
+        self.spec.tolerate.push(Vec::from_iter(request.words().into_iter().map(Into::into)).into());
+        self
     }
 
     /// Changes limits, after a policy file has set its own.
@@ -126,39 +188,45 @@ impl PolicyBuilder {
         self
     }
 
-    fn add(mut self, entry: Entry, flag: impl Into<Arc<str>>) -> Self {
-        self.entries.push((entry, Origin::new(flag)));
+    /// Has errors name the flags of `lockgate run`, for a program that offers the same. By default
+    /// they name the keys of the policy file.
+    pub fn name_flags_in_errors(mut self) -> Self {
+        self.wording = Wording::Flags;
         self
     }
 
     /// Resolves every path and program, and holds them open.
     pub fn build(self) -> Result<Policy, PolicyError> {
-        let cwd = std::env::current_dir()
-            .map_err(|error| Origin::new("the working directory").error(error))?;
-        let mut grants = Grants { cwd: cwd.clone(), ..Grants::default() };
+        let cwd = std::env::current_dir().map_err(|error| {
+            Origin::new("the working directory").os_error(error.to_string(), error)
+        })?;
+        let mut resolved =
+            Resolved { cwd: cwd.clone(), wording: self.wording, ..Resolved::default() };
         let mut folder_of_each_case = Vec::new();
         for path in self.files {
-            let entries = file::read(&path, &mut grants.limits, &mut grants.expectations)?;
+            let (spec, sources) = file::read(&path)?;
             let path = cwd.join(path);
-            let folder = path.parent().unwrap_or(&cwd);
-            for (entry, origin) in entries {
-                grants.add(entry, folder, origin)?;
-            }
-            folder_of_each_case.resize(grants.expectations.len(), folder.to_owned());
-            grants.files.push(path);
+            let base = path.parent().unwrap_or(&cwd);
+            resolved.add(&Input { spec: &spec, sources: &sources, base }, BTreeMap::new())?;
+            folder_of_each_case.resize(resolved.expectations.len(), base.to_owned());
+            resolved.files.push(path);
         }
-        for (entry, origin) in self.entries {
-            grants.add(entry, &cwd, origin)?;
-        }
+        let sources = &Sources::Code(self.wording);
+        resolved.add(&Input { spec: &self.spec, sources, base: &cwd }, self.descriptors)?;
         for change in self.limit_changes {
-            change(&mut grants.limits);
+            change(&mut resolved.limits);
         }
-        let cases = std::mem::take(&mut grants.expectations).into_iter().zip(folder_of_each_case);
-        grants.expectations = cases.map(|(case, folder)| grants.sharpen(case, &folder)).collect();
-        let policy = Policy(grants.into());
+        let cases = std::mem::take(&mut resolved.expectations).into_iter().zip(folder_of_each_case);
+        resolved.expectations =
+            cases.map(|(case, folder)| resolved.strictest_spelling(case, &folder)).collect();
+        let policy = Policy(resolved.into());
         policy.check_maps_against(&policy)?;
         Ok(policy)
     }
+}
+
+fn renaming(host: &Path, guest: &Path) -> Renaming {
+    Renaming::Apart { host: host.into(), guest: guest.into() }
 }
 
 impl fmt::Debug for PolicyBuilder {
@@ -167,9 +235,9 @@ impl fmt::Debug for PolicyBuilder {
     }
 }
 
-impl Grants {
+impl Resolved {
     /// A relative path that should be denied must not be reachable by its absolute form either.
-    fn sharpen(&self, mut case: Expectation, folder: &Path) -> Expectation {
+    fn strictest_spelling(&self, mut case: Expectation, folder: &Path) -> Expectation {
         let (access, uri) = match &mut case.request {
             Request::Read(uri) => (Access::Read, uri),
             Request::Write(uri) => (Access::Write, uri),
@@ -181,7 +249,7 @@ impl Grants {
             self.paths.iter().filter(|grant| !grant.is_renamed && grant.access.includes(access));
         if case.verdict == Verdict::Deny
             && self.file(access, uri).granted.is_none()
-            && let Some(absolute) = Self::path_of(uri).map(|path| folder.join(path))
+            && let Some(absolute) = Policy::path_of(uri).map(|path| folder.join(path))
             && unrenamed.any(|grant| !grant.remainders(&absolute, &self.cwd).is_empty())
             && let Some(absolute) = absolute.to_str()
             && self.file(access, absolute).granted.is_some()
@@ -189,43 +257,5 @@ impl Grants {
             *uri = absolute.into();
         }
         case
-    }
-
-    fn add(&mut self, entry: Entry, base: &Path, origin: Origin) -> Result<(), PolicyError> {
-        match entry {
-            Entry::Path { access, path, alias } => {
-                // Unless it is renamed, a `--dir` is a plain write grant with all its spellings.
-                let grant = PathGrant::new(access, &path, alias.as_deref(), base, origin.clone())?;
-                let unrenamed = alias.is_some_and(|alias| alias == path);
-                self.paths.push(if unrenamed {
-                    PathGrant::new(access, &path, None, base, origin)?
-                } else {
-                    grant
-                });
-            }
-            Entry::Descriptor(number, fd) => {
-                self.descriptors.insert(number, DescriptorGrant::new(fd, origin)?);
-            }
-            Entry::InheritedDescriptor(number) => {
-                let fd = sys::copy_inherited(number as i32).map_err(|_| {
-                    origin.error(format_args!(
-                        "descriptor {number} is not open: pass one, as in {number}<FILE"
-                    ))
-                })?;
-                self.add(Entry::Descriptor(number, fd), base, origin)?;
-            }
-            Entry::Run(rule) => self.rules.push(Rule::new(*rule, base, origin)?.into()),
-            Entry::Shell => self.shell = Some(Rule::shell(BTreeSet::new(), origin)?.into()),
-            Entry::CpuInfo => self.cpu_info = Some(origin),
-            Entry::Env(name, value) => {
-                check_variable(&name, &value, &origin)?;
-                self.env.insert(name, (value, origin));
-            }
-            Entry::TeamNames(names) => {
-                self.team_names.get_or_insert((Vec::new(), origin)).0.extend(names)
-            }
-            Entry::Unconfined => self.unconfined = Some(origin),
-        }
-        Ok(())
     }
 }

@@ -11,9 +11,9 @@ use nix::sys::stat::SFlag;
 use super::path::climbs;
 use super::uri::Location;
 use super::{
-    Access, Decision, DescriptorGrant, Grants, Launch, Located, Policy, Request, Rule, RunRule,
+    Access, Decision, DescriptorGrant, Launch, Located, Policy, Request, Resolved, Rule, RunRule,
 };
-use crate::{fd, text};
+use crate::base::{fd, text};
 
 /// A decision, and what it gives access to if it is an allowance.
 pub(crate) struct Ruling<T> {
@@ -38,7 +38,7 @@ impl<T> From<Decision> for Ruling<T> {
 }
 
 /// A file that may be opened.
-pub(crate) enum Target {
+pub(crate) enum GrantedFile {
     Path(Located),
     Descriptor(DescriptorGrant),
 }
@@ -55,39 +55,55 @@ impl Policy {
     ///
     /// A path beneath a grant is allowed even if nothing is there.
     pub fn check(&self, request: &Request) -> Decision {
-        let grants = &self.0;
-        if let Some(launch) = request.launch() {
-            return grants.launch(&launch).decision;
-        }
         match request {
-            Request::Read(uri) => grants.file(Access::Read, uri).decision,
-            Request::Write(uri) => grants.file(Access::Write, uri).decision,
-            Request::Map(uri) => grants.file(Access::Map, uri).decision,
-            Request::Team(name) => grants.team_name(name).decision,
-            _ => grants.cpu_info().decision,
+            Request::Read(uri) => self.0.file(Access::Read, uri).decision,
+            Request::Write(uri) => self.0.file(Access::Write, uri).decision,
+            Request::Map(uri) => self.0.file(Access::Map, uri).decision,
+            Request::List(uri) => self.0.file(Access::List, uri).decision,
+            Request::Run { .. } | Request::Shell { .. } => self.decide_launch(request).decision,
+            Request::CpuInfo => self.0.cpu_info().decision,
+            Request::Team(name) => self.0.team_name(name).decision,
+            Request::Net(address) => self.0.net(address).decision,
+            Request::Exec(program) => self.0.exec(program),
+            Request::Call(name) => self.0.call(name),
         }
     }
-}
 
-impl Grants {
-    /// Why `uri` can name no file, if it cannot.
-    pub fn malformation(uri: &str) -> Option<&'static str> {
-        Location::parse(uri).err()
+    pub(crate) fn decide_file(&self, access: Access, uri: &str) -> Ruling<GrantedFile> {
+        self.0.file(access, uri)
+    }
+
+    pub(crate) fn decide_launch(&self, request: &Request) -> Ruling<Permit> {
+        match request.launch() {
+            Some(launch) => self.0.launch(&launch),
+            None => Decision::deny("it starts no program").into(),
+        }
+    }
+
+    /// Decides by a rule that is no part of this policy, such as an approved one.
+    pub(crate) fn decide_launch_under(
+        &self,
+        rule: &Arc<Rule>,
+        launch: &Launch<'_>,
+    ) -> Ruling<Permit> {
+        self.0.launch_under(rule, launch)
     }
 
     /// The path that `uri` names, if it names one.
-    pub fn path_of(uri: &str) -> Option<std::path::PathBuf> {
+    pub(crate) fn path_of(uri: &str) -> Option<std::path::PathBuf> {
         match Location::parse(uri) {
             Ok(Location::Path(path)) => Some(path),
             _ => None,
         }
     }
+}
 
-    pub fn file(&self, access: Access, uri: &str) -> Ruling<Target> {
+impl Resolved {
+    pub fn file(&self, access: Access, uri: &str) -> Ruling<GrantedFile> {
         match Location::parse(uri) {
-            Ok(Location::Path(path)) => self.path(access, &path).map(Target::Path),
+            Ok(Location::Path(path)) => self.path(access, &path).map(GrantedFile::Path),
             Ok(Location::Descriptor(number)) => {
-                self.descriptor(access, number).map(Target::Descriptor)
+                self.descriptor(access, number).map(GrantedFile::Descriptor)
             }
             Err(cause) => Decision::deny(cause).into(),
         }
@@ -189,7 +205,9 @@ impl Grants {
                 Some(rule) if rule.typed != Path::new(program) => {
                     "a [[run]] rule of that name whose `args` fit".into()
                 }
-                _ => RunRule::exactly(program, launch.args).flag(),
+                _ => {
+                    format!("--allow-run {}", RunRule::exactly(program, launch.args).0.flag_value())
+                }
             };
             denial.granted_by(remedy).into()
         })

@@ -7,7 +7,7 @@ use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
 use nix::sys::stat::SFlag;
 
 use super::{Access, Origin, PolicyError};
-use crate::fd;
+use crate::base::fd;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DescriptorGrant {
@@ -36,7 +36,7 @@ impl DescriptorGrant {
                 (mode == OFlag::O_WRONLY || mode == OFlag::O_RDWR) && !self.is_sealed()
             }
             Access::Map => self.allows(Access::Read) && self.is_sealed(),
-            Access::Execute => false,
+            Access::List | Access::Execute => false,
         }
     }
 

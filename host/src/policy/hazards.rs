@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::SFlag;
 
 use super::{Access, Origin, Policy, PolicyError};
-use crate::{fd, text};
+use crate::base::{fd, text};
 
 impl Policy {
     /// Everything that the guest or one of its children can write, with the grant behind it.
@@ -53,7 +53,8 @@ impl Policy {
         for (mapped, origin) in self.mapped_roots() {
             if let Some((_, other)) = writer.writable().find(|(root, _)| overlap(root, mapped)) {
                 return Err(origin.error(format_args!(
-                    "a map grant may not overlap a write grant ({other}): separate them, or grant reading instead"
+                    "a map grant may not overlap a write grant ({}): separate them, or grant reading instead",
+ other.in_errors()
                 )));
             }
         }

@@ -3,58 +3,86 @@
 //! A [`Policy`] starts with nothing granted. Building it resolves every path and program and holds
 //! them open, so later changes to names on disk cannot redirect a grant.
 
+#[macro_use]
+mod limit_table;
+
 mod builder;
 mod decide;
+mod descendant;
 mod descriptor;
+mod exclusion;
 mod file;
 mod hazards;
 mod limits;
+pub(crate) mod net;
+mod origin;
 mod path;
 mod pattern;
 mod request;
+mod resolve;
 mod rule;
+mod run_rule;
+pub(crate) mod spec;
 mod summary;
-mod system;
+pub(crate) mod system;
 mod uri;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use builder::PolicyBuilder;
 pub use limits::Limits;
+pub use origin::PolicyError;
 pub use request::{Decision, Expectation, Request, Verdict};
-pub use rule::RunRule;
+pub use run_rule::RunRule;
+pub use spec::PrivateView;
 pub use summary::Grant;
 
-pub(crate) use decide::{Permit, Ruling, Target};
+pub(crate) use decide::{GrantedFile, Permit, Ruling};
 pub(crate) use descriptor::DescriptorGrant;
+pub(crate) use exclusion::Exclusion;
 pub(crate) use hazards::{overlap, real_path};
+pub(crate) use origin::Origin;
 pub(crate) use path::{Access, Located, PathGrant};
 pub(crate) use request::Launch;
 pub(crate) use rule::Rule;
 pub(crate) use system::{CHILD_PATH, system_grants};
 
+use crate::base::wording::Wording;
+
 /// A set of grants and limits. It cannot change, and is cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Policy(pub(crate) Arc<Grants>);
+pub struct Policy(Arc<Resolved>);
 
-#[derive(Debug, Default)]
-pub(crate) struct Grants {
+/// What the specs of a policy named, as it was found on disk.
+#[derive(Clone, Debug, Default)]
+struct Resolved {
     /// The working directory when the policy was built.
-    pub cwd: PathBuf,
-    pub paths: Vec<PathGrant>,
-    pub descriptors: BTreeMap<u32, DescriptorGrant>,
-    pub rules: Vec<Arc<Rule>>,
-    pub shell: Option<Arc<Rule>>,
-    pub cpu_info: Option<Origin>,
-    pub env: BTreeMap<String, (String, Origin)>,
-    pub team_names: Option<(Vec<String>, Origin)>,
-    pub unconfined: Option<Origin>,
-    pub limits: Limits,
-    pub files: Vec<PathBuf>,
-    pub expectations: Vec<Expectation>,
+    cwd: PathBuf,
+    /// For the guest and its children.
+    paths: Vec<PathGrant>,
+    /// For children alone.
+    executable: Vec<PathGrant>,
+    exclusions: Vec<Exclusion>,
+    descriptors: BTreeMap<u32, DescriptorGrant>,
+    net: Vec<net::NetGrant>,
+    rules: Vec<Arc<Rule>>,
+    shell: Option<Arc<Rule>>,
+    shell_may_run: Option<Vec<PathBuf>>,
+    cpu_info: Option<Origin>,
+    env: BTreeMap<String, (String, Origin)>,
+    child_env: BTreeMap<String, (String, Origin)>,
+    team_names: Option<(Vec<String>, Origin)>,
+    unconfined: Option<Origin>,
+    private_view: PrivateView,
+    limits: Limits,
+    /// Each with the folder that its relative paths start at.
+    tolerated: Vec<(Request, PathBuf)>,
+    /// The policy files that were read.
+    files: Vec<PathBuf>,
+    expectations: Vec<Expectation>,
+    wording: Wording,
 }
 
 impl Policy {
@@ -77,39 +105,59 @@ impl Policy {
     pub fn expectations(&self) -> &[Expectation] {
         &self.0.expectations
     }
-}
 
-/// Where a grant was written: `FILE:LINE`, or the flag that stands for it.
-#[derive(Clone, Debug)]
-pub(crate) struct Origin(Arc<str>);
-
-impl Origin {
-    pub fn new(text: impl Into<Arc<str>>) -> Self {
-        Self(text.into())
+    /// Whether children are to get a private view.
+    pub fn private_view(&self) -> PrivateView {
+        self.0.private_view
     }
 
-    fn error(&self, cause: impl fmt::Display) -> PolicyError {
-        PolicyError { origin: self.clone(), cause: crate::text::escaped(&cause.to_string()) }
+    /// Whether both are clones of one policy.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn wording(&self) -> Wording {
+        self.0.wording
+    }
+
+    /// The working directory when the policy was built.
+    pub(crate) fn cwd(&self) -> &Path {
+        &self.0.cwd
+    }
+
+    pub(crate) fn guest_env(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0.env.iter().map(|(name, (value, _))| (name, value))
+    }
+
+    pub(crate) fn child_env(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0.child_env.iter().map(|(name, (value, _))| (name, value))
+    }
+
+    pub(crate) fn confines_children(&self) -> bool {
+        self.0.unconfined.is_none()
+    }
+
+    /// The paths that were granted to the children of `rule`. The system's own are not among them.
+    pub(crate) fn child_paths<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a PathGrant> {
+        self.0.paths.iter().chain(&self.0.executable).chain(&rule.paths).chain([&rule.program])
+    }
+
+    pub(crate) fn exclusions(&self) -> &[Exclusion] {
+        &self.0.exclusions
+    }
+
+    /// The same policy with `folder` read-only, wherever that can be enforced. `what` names it.
+    pub(crate) fn protecting(&self, folder: &Path, what: &str) -> Result<Self, PolicyError> {
+        let exclusion = Exclusion::new(Access::Write, folder, self.cwd(), Origin::new(what))?;
+        let mut resolved = Resolved::clone(&self.0);
+        resolved.exclusions.push(Exclusion { is_required: false, ..exclusion });
+        Ok(Self(resolved.into()))
+    }
+
+    /// The guest's folders, and whether each is writable: WASI picks one for a path, but grants add up.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = (&PathGrant, bool)> {
+        let writable = || self.0.paths.iter().filter(|grant| grant.access == Access::Write);
+        let folders = self.0.paths.iter().filter(|it| it.is_dir && it.access != Access::List);
+        folders.map(move |it| (it, writable().any(|other| it.real.starts_with(&other.real))))
     }
 }
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// A mistake in a policy. It prints as the file and line, or the flag, and then the cause.
-#[derive(Clone, Debug)]
-pub struct PolicyError {
-    origin: Origin,
-    cause: String,
-}
-
-impl fmt::Display for PolicyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.origin, self.cause)
-    }
-}
-
-impl std::error::Error for PolicyError {}

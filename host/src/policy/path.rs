@@ -10,7 +10,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{SFlag, fstat};
 
 use super::{Origin, PolicyError};
-use crate::{fd, text};
+use crate::base::{fd, text};
 
 /// The kernel gives up on a `..` that races any rename on the machine, and asks for another try.
 const RESOLVE_ATTEMPTS: usize = 64;
@@ -20,6 +20,8 @@ pub(crate) enum Access {
     Read,
     Write,
     Map,
+    /// Seeing names.
+    List,
     /// For children only.
     Execute,
 }
@@ -30,12 +32,13 @@ impl Access {
             Self::Read => "read",
             Self::Write => "write",
             Self::Map => "map",
+            Self::List => "list",
             Self::Execute => "exec",
         }
     }
 
     pub fn includes(self, wanted: Self) -> bool {
-        wanted == Self::Read || wanted == self
+        wanted == self || wanted == Self::List || wanted == Self::Read && self != Self::List
     }
 }
 
@@ -86,19 +89,23 @@ impl PathGrant {
             } else {
                 ""
             };
-            origin.error(format_args!("{}: {}{advice}", text::path(typed), errno.desc()))
+            let message = format!("{}: {}{advice}", text::path(typed), errno.desc());
+            origin.os_error(message, errno.into())
         })?;
         let real = fd::location(&held)
             .map_err(|error| origin.error(format_args!("Lockgate needs /proc mounted: {error}")))?;
         let is_dir = fd::is(&held, SFlag::S_IFDIR);
         let spellings = match alias {
-            Some(_) if !is_dir => return Err(origin.error("it is not a folder")),
             Some(alias) => vec![without_dots(alias)],
             None => vec![without_dots(typed), without_dots(&absolute), real.clone()],
         };
         let name = alias.unwrap_or(typed).into();
         let is_renamed = alias.is_some();
         Ok(Self { access, name, spellings, is_renamed, real, held: held.into(), is_dir, origin })
+    }
+
+    pub(super) fn folder_only(self) -> Result<Self, PolicyError> {
+        if self.is_dir { Ok(self) } else { Err(self.origin.error("it is not a folder")) }
     }
 
     /// The names to preopen. A guest's libc matches them as text, so `data/` would not match `data`.

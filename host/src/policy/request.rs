@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Origin, PolicyError};
-use crate::text;
+use super::uri::Location;
+use super::{Access, Origin, PolicyError};
+use crate::base::text;
 
 /// Something that a guest asks for. It prints as the words that `lockgate check` takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +43,14 @@ pub enum Request {
     CpuInfo,
     /// To open the team object of this name.
     Team(String),
+    /// To see the names in a folder.
+    List(String),
+    /// To connect to `HOST:PORT`.
+    Net(String),
+    /// For a child or one of its descendants, to start the program at this path.
+    Exec(String),
+    /// For a child or one of its descendants, to make the system call of this name.
+    Call(String),
 }
 
 /// What [`Request::Run`] and [`Request::Shell`] have in common.
@@ -54,8 +63,8 @@ pub(crate) struct Launch<'a> {
 }
 
 impl Request {
-    /// Reads `read PATH`, `write PATH`, `map PATH`, `run PROGRAM ARG...`, `shell LINE`, `cpu-info` or
-    /// `team NAME`.
+    /// Reads `read PATH`, `write PATH`, `map PATH`, `list PATH`, `run PROGRAM ARG...`, `shell LINE`,
+    /// `net HOST:PORT`, `cpu-info`, `team NAME`, `exec PATH` or `call NAME`.
     pub fn parse<S: AsRef<str>>(words: &[S]) -> Result<Self, PolicyError> {
         Self::parse_at(words, &Origin::new(text::words(words)))
     }
@@ -73,11 +82,15 @@ impl Request {
                 Self::run(program.into(), args.iter().map(|&arg| arg.into()).collect())
             }
             ["shell", line] => Self::shell(line.into()),
+            ["list", path] => Self::List(path.into()),
+            ["net", address] => Self::Net(address.into()),
+            ["exec", path] => Self::Exec(path.into()),
+            ["call", name] => Self::Call(name.into()),
             ["cpu-info"] => Self::CpuInfo,
             ["team", name] => Self::Team(name.into()),
             _ => {
                 return Err(origin.error(
-                    "a request is read|write|map PATH, run PROGRAM ARG..., shell LINE, cpu-info or team NAME",
+                    "a request is read|write|map|list|exec PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, cpu-info, team NAME or call NAME",
                 ));
             }
         })
@@ -103,6 +116,32 @@ impl Request {
             Self::Shell { line, .. } => vec!["shell", line],
             Self::CpuInfo => vec!["cpu-info"],
             Self::Team(name) => vec!["team", name],
+            Self::List(path) => vec!["list", path],
+            Self::Net(address) => vec!["net", address],
+            Self::Exec(path) => vec!["exec", path],
+            Self::Call(name) => vec!["call", name],
+        }
+    }
+
+    /// The request for `access` to a file.
+    pub(crate) fn file(access: Access, uri: String) -> Self {
+        match access {
+            Access::Read => Self::Read(uri),
+            Access::Write => Self::Write(uri),
+            Access::Map => Self::Map(uri),
+            Access::List => Self::List(uri),
+            Access::Execute => Self::Exec(uri),
+        }
+    }
+
+    /// Why no policy could decide this request, if none could.
+    pub(crate) fn malformation(&self) -> Option<&'static str> {
+        match self {
+            Self::Read(uri) | Self::Write(uri) | Self::Map(uri) | Self::List(uri) => {
+                Location::parse(uri).err()
+            }
+            Self::Run { .. } | Self::Shell { .. } | Self::CpuInfo | Self::Team(_) => None,
+            Self::Net(_) | Self::Exec(_) | Self::Call(_) => None,
         }
     }
 
@@ -161,18 +200,33 @@ pub struct Decision {
     pub reason: Option<String>,
     /// What would grant a denied request, such as a flag.
     pub remedy: Option<String>,
+    /// Whether this denies a look for a file that does not exist. Programs probe for optional files
+    /// all the time, so that is worth no message.
+    pub is_probe: bool,
 }
 
 impl Decision {
     pub(crate) const DEFAULT_RULE: &str = "default";
 
     pub(crate) fn allow(rule: impl fmt::Display) -> Self {
-        Self { verdict: Verdict::Allow, rule: rule.to_string(), reason: None, remedy: None }
+        Self {
+            verdict: Verdict::Allow,
+            rule: rule.to_string(),
+            reason: None,
+            remedy: None,
+            is_probe: false,
+        }
     }
 
     pub(crate) fn deny(reason: impl Into<String>) -> Self {
         let reason = Some(reason.into());
-        Self { verdict: Verdict::Deny, rule: Self::DEFAULT_RULE.into(), reason, remedy: None }
+        Self {
+            verdict: Verdict::Deny,
+            rule: Self::DEFAULT_RULE.into(),
+            reason,
+            remedy: None,
+            is_probe: false,
+        }
     }
 
     pub(super) fn by(self, rule: &Origin) -> Self {

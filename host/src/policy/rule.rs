@@ -9,113 +9,15 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::SFlag;
 use nix::unistd::{AccessFlags, eaccess};
 
+use super::net::NetGrant;
+use super::origin::{Sources, Stated};
 use super::pattern::Pattern;
-use super::{Access, CHILD_PATH, Origin, PathGrant, PolicyError};
-use crate::{fd, text};
-
-/// Lets a guest start one program: a policy file's `[[run]]` table.
-///
-/// ```
-/// # use lockgate::{Policy, RunRule};
-/// let policy = Policy::builder().run(RunRule::new("gzip").args(["-dc", "*"])).build()?;
-/// # anyhow::Ok(())
-/// ```
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct RunRule {
-    pub(super) program: PathBuf,
-    pub(super) name: Option<String>,
-    pub(super) args: Option<(Vec<String>, Option<Origin>)>,
-    pub(super) dir: Option<(PathBuf, Option<Origin>)>,
-    pub(super) paths: Vec<(Access, PathBuf, Option<Origin>)>,
-    pub(super) env: BTreeMap<String, String>,
-    pub(super) guest_env: BTreeSet<String>,
-    pub(super) network: bool,
-}
-
-impl RunRule {
-    /// Allows `program`, with any arguments. A name with no `/` is looked up in this process's `PATH`,
-    /// once, when the policy is built.
-    pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into(), ..Self::default() }
-    }
-
-    /// What the guest asks for. By default, the program as written.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
-        self
-    }
-
-    /// Allows only these arguments. `*` is one argument that does not start with `-`, `?` is any
-    /// one, and a final `**` is any rest. A backslash before one of those makes it literal.
-    pub fn args(mut self, pattern: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.args = Some((pattern.into_iter().map(Into::into).collect(), None));
-        self
-    }
-
-    /// Pins the working directory. It grants no access to it.
-    pub fn dir(mut self, path: impl Into<PathBuf>) -> Self {
-        self.dir = Some((path.into(), None));
-        self
-    }
-
-    /// Lets this program, but not the guest, read a path.
-    pub fn read(self, path: impl Into<PathBuf>) -> Self {
-        self.path(Access::Read, path.into())
-    }
-
-    /// Lets this program, but not the guest, read and write a path.
-    pub fn write(self, path: impl Into<PathBuf>) -> Self {
-        self.path(Access::Write, path.into())
-    }
-
-    /// Lets this program read and execute what is under a path.
-    pub fn exec(self, path: impl Into<PathBuf>) -> Self {
-        self.path(Access::Execute, path.into())
-    }
-
-    fn path(mut self, access: Access, path: PathBuf) -> Self {
-        self.paths.push((access, path, None));
-        self
-    }
-
-    /// Fixes a variable.
-    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.env.insert(name.into(), value.into());
-        self
-    }
-
-    /// Lets the guest set a variable.
-    pub fn guest_env(mut self, name: impl Into<String>) -> Self {
-        self.guest_env.insert(name.into());
-        self
-    }
-
-    /// Whether the program may use IP sockets, to any address.
-    pub fn network(mut self, allowed: bool) -> Self {
-        self.network = allowed;
-        self
-    }
-
-    /// The rule for exactly this program and these arguments.
-    pub(crate) fn exactly(program: &str, args: &[String]) -> Self {
-        Self::new(program).args(args.iter().map(|arg| Pattern::literal(arg)))
-    }
-
-    /// The flag that comes closest to this rule.
-    pub(super) fn flag(&self) -> String {
-        let program = self.program.to_string_lossy();
-        let args = self.args.iter().flat_map(|(args, _)| args).map(|arg| match &**arg {
-            "*" | "?" | "**" => arg.into(),
-            _ => shell_words::quote(arg),
-        });
-        let words = Vec::from_iter([shell_words::quote(&program)].into_iter().chain(args));
-        format!("--allow-run {}", text::word(&words.join(" ")))
-    }
-}
+use super::spec::RuleSpec;
+use super::{Access, CHILD_PATH, Origin, PathGrant, PolicyError, RunRule};
+use crate::base::{fd, text};
 
 /// A [`RunRule`] with its program and paths resolved and held.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub name: String,
     pub program: PathGrant,
@@ -133,16 +35,40 @@ pub(crate) struct Rule {
     pub env: BTreeMap<String, String>,
     pub guest_env: BTreeSet<String>,
     pub network: bool,
+    pub net: Vec<NetGrant>,
+    /// The real paths of the only programs that its descendants should start.
+    pub may_run: Option<Vec<PathBuf>>,
     pub origin: Origin,
 }
 
 impl Rule {
-    pub fn new(rule: RunRule, base: &Path, origin: Origin) -> Result<Self, PolicyError> {
-        let at = |own: Option<Origin>| own.unwrap_or_else(|| origin.clone());
-        let (args, args_origin) = rule.args.unwrap_or_else(|| (vec!["**".into()], None));
-        let pattern = Pattern::parse(&args).map_err(|cause| at(args_origin).error(cause))?;
+    pub(super) fn new(
+        rule: &RuleSpec,
+        base: &Path,
+        sources: &Sources,
+    ) -> Result<Self, PolicyError> {
+        let program = rule.program.clone().unwrap_or_default();
+        Self::at(rule, base, sources, sources.origin(&program, "run", &rule.flag_value()))
+    }
 
-        let absolute = find_program(&rule.program, base).map_err(|cause| origin.error(cause))?;
+    /// A rule that was not written anywhere.
+    pub fn implicit(rule: &RunRule, base: &Path, origin: Origin) -> Result<Self, PolicyError> {
+        Self::at(&rule.0, base, &Sources::Code(Default::default()), origin)
+    }
+
+    fn at(
+        rule: &RuleSpec,
+        base: &Path,
+        sources: &Sources,
+        origin: Origin,
+    ) -> Result<Self, PolicyError> {
+        let typed = rule.program.clone().unwrap_or_default().value;
+        let args = rule.args.clone().unwrap_or_else(|| vec!["**".into()].into());
+        let pattern = Pattern::parse(&args.value)
+            .map_err(|cause| sources.part(&args, &origin).error(cause))?;
+        let args = args.value;
+
+        let absolute = find_program(&typed, base).map_err(|cause| origin.error(cause))?;
         let program = PathGrant::new(Access::Execute, &absolute, None, base, origin.clone())?;
         if !is_executable(&fd::proc_path(&program.held)) {
             return Err(
@@ -154,15 +80,25 @@ impl Rule {
             .and_then(|mut file| file.read_exact(&mut magic))
             .is_ok_and(|()| &magic == b"#!");
 
-        let dir = rule
-            .dir
-            .map(|(dir, own)| PathGrant::new(Access::Read, &dir, Some(&dir), base, at(own)))
-            .transpose()?;
-        let paths = rule
-            .paths
-            .into_iter()
-            .map(|(access, path, own)| PathGrant::new(access, &path, None, base, at(own)))
-            .collect::<Result<_, _>>()?;
+        let grant = |access: Access, path: &Stated<PathBuf>| {
+            PathGrant::new(access, &path.value, None, base, sources.part(path, &origin))
+        };
+        let dir =
+            rule.dir.as_ref().map(|dir| grant(Access::Read, dir)?.folder_only()).transpose()?;
+        let mut paths = Vec::new();
+        for (access, list) in [
+            (Access::Read, &rule.read),
+            (Access::Write, &rule.write),
+            (Access::List, &rule.list),
+            (Access::Execute, &rule.exec),
+        ] {
+            for path in list {
+                paths.push(grant(access, path)?);
+            }
+        }
+        let net = rule.net.iter().map(|net| NetGrant::new(&net.value, sources.part(net, &origin)));
+        let net = net.collect::<Result<_, _>>()?;
+        let may_run = rule.may_run.as_ref().map(|programs| Self::may_run(programs, base, sources));
 
         for (name, value) in &rule.env {
             check_variable(name, value, &origin)?;
@@ -174,9 +110,9 @@ impl Rule {
             }
         }
         Ok(Self {
-            name: rule.name.unwrap_or_else(|| rule.program.to_string_lossy().into_owned()),
+            name: rule.name.clone().unwrap_or_else(|| typed.to_string_lossy().into_owned()),
             program,
-            typed: rule.program,
+            typed,
             absolute,
             is_script,
             names_relative_file: args
@@ -187,18 +123,40 @@ impl Rule {
             pattern,
             dir,
             paths,
-            env: rule.env,
-            guest_env: rule.guest_env,
+            env: rule.env.clone(),
+            guest_env: rule.guest_env.clone(),
+            net,
+            may_run: may_run.transpose()?,
             network: rule.network,
             origin,
         })
+    }
+
+    /// Finds each program as a child would. One that is not there yet may be built later.
+    pub(super) fn may_run(
+        programs: &[Stated<PathBuf>],
+        base: &Path,
+        sources: &Sources,
+    ) -> Result<Vec<PathBuf>, PolicyError> {
+        let find = |program: &Stated<PathBuf>| {
+            let found = search(&program.value, env::split_paths(CHILD_PATH));
+            let found = match found.filter(|_| program.value.components().count() == 1) {
+                Some(found) => found,
+                None => find_program(&program.value, base).map_err(|cause| {
+                    sources.origin(program, "may-run", &text::path(&program.value)).error(cause)
+                })?,
+            };
+            Ok(super::real_path(&found))
+        };
+        programs.iter().map(find).collect()
     }
 
     /// The system's bash, never one from the operator's `PATH`.
     pub fn shell(guest_env: BTreeSet<String>, origin: Origin) -> Result<Self, PolicyError> {
         let bash = search("bash".as_ref(), env::split_paths(CHILD_PATH))
             .ok_or_else(|| origin.error(format_args!("there is no bash in {CHILD_PATH}")))?;
-        let rule = Self::new(RunRule { guest_env, ..RunRule::new(bash) }, Path::new("/"), origin)?;
+        let rule = guest_env.into_iter().fold(RunRule::new(bash), RunRule::guest_env);
+        let rule = Self::implicit(&rule, Path::new("/"), origin)?;
         Ok(Self { name: "bash".into(), typed: "bash".into(), ..rule })
     }
 }

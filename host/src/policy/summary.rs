@@ -1,7 +1,7 @@
 //! A policy spelled out for a reviewer.
 
 use super::{Access, Decision, Origin, PathGrant, Policy, Rule, system_grants};
-use crate::text;
+use crate::base::text;
 
 /// One thing that a policy makes reachable. Its text is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +52,10 @@ impl Listing {
         for name in &rule.guest_env {
             self.add("guest-env", text::word(name), &rule.origin);
         }
+        rule.net.iter().for_each(|grant| self.add("net", &grant.shown, &grant.origin));
+        for program in rule.may_run.iter().flatten() {
+            self.add("may-run", text::path(program), &rule.origin);
+        }
         if rule.network {
             self.add("network", "any IP address", &rule.origin);
             self.add_paths(&system_grants(true)[system_grants(false).len()..]);
@@ -66,6 +70,11 @@ impl Policy {
         let grants = &self.0;
         let mut listing = Listing { holder: "guest".into(), grants: Vec::new() };
         listing.add_paths(&grants.paths);
+        for exclusion in &grants.exclusions {
+            let kind = if exclusion.denied == Access::Read { "deny-read" } else { "deny-write" };
+            listing.add(kind, text::path(&exclusion.real), &exclusion.origin);
+        }
+        grants.net.iter().for_each(|grant| listing.add("net", &grant.shown, &grant.origin));
         for (number, grant) in &grants.descriptors {
             let uses =
                 [Access::Read, Access::Write, Access::Map].into_iter().filter(|&a| grant.allows(a));
@@ -96,6 +105,10 @@ impl Policy {
             listing.holder = "children".into();
             if let Some(origin) = &grants.unconfined {
                 listing.add("unconfined", "all that this user can reach", origin);
+            }
+            listing.add_paths(&grants.executable);
+            for (name, (_, origin)) in &grants.child_env {
+                listing.add("env", text::word(name), origin);
             }
             listing.add_paths(&system_grants(false));
             listing.add("write", "a private TMPDIR", &Origin::new("system"));

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::text;
+use crate::base::text;
 
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 const EXTENSION: &str = "cwasm";

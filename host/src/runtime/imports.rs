@@ -5,7 +5,7 @@ use wasmtime_wasi::cli::{WasiCli, WasiCliView};
 use wasmtime_wasi::p2::bindings::cli;
 
 use super::worker::WorkerData;
-use crate::{Interface, add_to_linker_sync};
+use crate::embed::{Interface, add_to_linker_sync};
 
 /// What every program imports, by the start of its name.
 const BASICS: [&str; 4] = ["wasi:cli/", "wasi:clocks/", "wasi:io/", "wasi:random/random@"];

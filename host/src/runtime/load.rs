@@ -12,7 +12,7 @@ use wasmtime_wasi::p2::bindings::CommandPre;
 use super::Runtime;
 use super::imports::linker_for;
 use super::worker::WorkerData;
-use crate::text;
+use crate::base::text;
 
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
@@ -106,7 +106,11 @@ impl fmt::Display for LoadError {
     }
 }
 
-impl error::Error for LoadError {}
+impl error::Error for LoadError {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        if let Self::Read(error) = self { Some(error) } else { None }
+    }
+}
 
 impl Runtime {
     /// Compiles a command component, or fetches it from the cache.

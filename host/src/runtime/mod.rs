@@ -1,9 +1,11 @@
 //! Lockgate's own engine, and runs of command components on it.
 
 mod cache;
+mod control;
 mod imports;
 mod limiter;
 mod load;
+mod plan;
 mod report;
 mod run;
 mod supervise;
@@ -28,7 +30,8 @@ pub struct Runtime(Arc<Inner>);
 struct Inner {
     engine: Engine,
     cache: Option<Cache>,
-    /// Also where it is not in use: a guest could make it fit for a later run to trust.
+    /// Write grants must avoid this folder even while caching is off, because a later run executes
+    /// what it finds there.
     cache_dir: Option<PathBuf>,
 }
 

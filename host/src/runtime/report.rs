@@ -2,7 +2,7 @@
 
 use std::{error, fmt, io};
 
-use crate::PolicyError;
+use crate::policy::PolicyError;
 
 /// How one worker ended. Its text is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +85,15 @@ impl fmt::Display for RunError {
     }
 }
 
-impl error::Error for RunError {}
+impl error::Error for RunError {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match self {
+            Self::Policy(error) => error.source(),
+            Self::Io(error) => Some(error),
+            Self::WorkerCount | Self::WritableCache(_) => None,
+        }
+    }
+}
 
 impl From<io::Error> for RunError {
     fn from(error: io::Error) -> Self {

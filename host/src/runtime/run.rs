@@ -1,44 +1,31 @@
 //! Describes a run.
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::{fmt, io, thread};
 
 use tokio::sync::oneshot;
 
-use super::{Guest, Report, RunError, supervise};
-use crate::context::{Surroundings, surroundings_methods};
-use crate::gate::approver;
-use crate::{AuditEvent, CancelToken, Input, Member, Node, Output, Policy, Request, Team};
+use super::load::Guest;
+use super::plan::{Group, HaltOnDrop, Plan};
+use super::report::{Report, RunError};
+use super::supervise;
+use crate::embed::{GuestOptions, guest_option_methods};
+use crate::policy::Policy;
+use crate::sync::Member;
+use crate::team::Team;
+use crate::wait::CancelToken;
 
 /// A team of workers, each an instance of a command component on a thread of its own.
 ///
 /// By default there is one worker, its stdin is empty and its output is discarded.
 #[must_use]
 pub struct Run {
-    pub(super) groups: Vec<Group>,
-    pub(super) team: HaltOnDrop,
-    pub(super) surroundings: Surroundings,
-    pub(super) cancel_fd: Option<OwnedFd>,
-    pub(super) keep_going: bool,
-    pub(super) pin: bool,
-}
-
-/// The workers of one component.
-pub(super) struct Group {
-    pub guest: Guest,
-    pub policy: Policy,
-    pub count: u32,
-    pub args: Vec<String>,
-}
-
-/// Releases native members however the run ends, also if it never starts.
-pub(super) struct HaltOnDrop(pub Team);
-
-impl Drop for HaltOnDrop {
-    fn drop(&mut self) {
-        self.0.objects.halt(crate::Error::new(crate::ErrorKind::Closed, "the run has ended"));
-    }
+    groups: Vec<Group>,
+    team: HaltOnDrop,
+    options: GuestOptions,
+    cancel_fd: Option<OwnedFd>,
+    keep_going: bool,
+    pin: bool,
 }
 
 impl Run {
@@ -48,7 +35,7 @@ impl Run {
         Self {
             groups: Vec::new(),
             team,
-            surroundings: Surroundings::default(),
+            options: GuestOptions::default(),
             cancel_fd: None,
             keep_going: false,
             pin: false,
@@ -59,7 +46,7 @@ impl Run {
     /// Adds another component to the team, under a policy of its own. Its workers are numbered after
     /// those before it.
     pub fn and(mut self, guest: &Guest, policy: &Policy) -> Self {
-        self.team.0.objects.limit_shared_bytes(policy.limits().shared);
+        self.team.0.objects.limit_shared_bytes(policy);
         self.groups.push(Group {
             guest: guest.clone(),
             policy: policy.clone(),
@@ -98,7 +85,7 @@ impl Run {
         self
     }
 
-    surroundings_methods!();
+    guest_option_methods!();
 
     /// Cancels the run once `fd` is readable, without reading it. A signal handler can write to an
     /// eventfd, where it could not safely use a [`CancelToken`].
@@ -112,13 +99,19 @@ impl Run {
         self.team.0.native()
     }
 
+    fn plan(self) -> Plan {
+        let Self { groups, team, options, cancel_fd, keep_going, pin } = self;
+        Plan { groups, team, options, cancel_fd, keep_going, pin }
+    }
+
     /// Runs to the end. By then every thread has been joined and every child killed.
     pub fn run(self) -> Result<Report, RunError> {
         if tokio::runtime::Handle::try_current().is_err() {
-            return supervise::run(self, &CancelToken::new());
+            return supervise::run(self.plan(), &CancelToken::new());
         }
         // The supervisor has a runtime of its own, and tokio does not let those nest.
-        let supervisor = supervisor_thread().spawn(|| supervise::run(self, &CancelToken::new()))?;
+        let supervisor =
+            supervisor_thread().spawn(|| supervise::run(self.plan(), &CancelToken::new()))?;
         supervisor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
@@ -127,8 +120,8 @@ impl Run {
         let abandoned = CancelOnDrop(CancelToken::new());
         let token = abandoned.0.clone();
         let (finished, result) = oneshot::channel();
-        let supervisor =
-            supervisor_thread().spawn(move || drop(finished.send(supervise::run(self, &token))))?;
+        let supervisor = supervisor_thread()
+            .spawn(move || drop(finished.send(supervise::run(self.plan(), &token))))?;
         let result = result.await;
         if let Err(panic) = supervisor.join() {
             std::panic::resume_unwind(panic);

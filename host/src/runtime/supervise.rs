@@ -10,13 +10,17 @@ use std::time::{Duration, Instant};
 use nix::poll::PollFlags;
 use tokio::sync::mpsc;
 
-use super::run::Run;
+use super::control::Control;
+use super::plan::Plan;
 use super::worker::Worker;
 use super::{Outcome, Report, RunError};
-use crate::context::Surroundings;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::shared::Shared;
+use crate::embed::{CtxBuilder, GuestOptions};
+use crate::machine::Machine;
 use crate::policy::real_path;
-use crate::quota::Quota;
-use crate::{CancelToken, CtxBuilder, Error, ErrorKind, Input, Machine, wait};
+use crate::stdio::Input;
+use crate::wait::{self, CancelToken};
 
 const MAX_WORKERS: u64 = 4096;
 /// Epochs tick only while a run is stopping. One tick could be missed by a worker that is just
@@ -25,25 +29,7 @@ const TICK: Duration = Duration::from_millis(5);
 /// Only WASI's `open` of a FIFO can keep a helper thread longer, and that is left behind.
 const HELPER_GRACE: Duration = Duration::from_millis(200);
 
-/// What the workers and the supervisor share.
-pub(super) struct Control {
-    pub stop: CancelToken,
-    pub keep_going: bool,
-    pub team_can_write: bool,
-    pub tokio: tokio::runtime::Handle,
-    first_failure: OnceLock<Outcome>,
-}
-
-impl Control {
-    pub fn note_failure(&self, outcome: &Outcome) {
-        let _ = self.first_failure.set(outcome.clone());
-        if !self.keep_going {
-            self.stop.cancel();
-        }
-    }
-}
-
-pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError> {
+pub(super) fn run(run: Plan, abandoned: &CancelToken) -> Result<Report, RunError> {
     let protected = check(&run)?;
     let deadline =
         wait::deadline(run.groups.iter().filter_map(|group| group.policy.limits().timeout).min());
@@ -55,7 +41,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
     let control = Control {
         stop: CancelToken::new(),
         keep_going: run.keep_going,
-        team_can_write: run.surroundings.approver.is_some()
+        team_can_write: run.options.approver.is_some()
             || run.groups.iter().any(|group| group.policy.writable().next().is_some()),
         tokio: tokio.handle().clone(),
         first_failure: OnceLock::new(),
@@ -113,7 +99,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
         tokio.block_on(async {
             tokio::select! {
                 biased;
-                result = deliver(&run.surroundings) => delivery = result,
+                result = deliver(&run.options) => delivery = result,
                 outcome = interruption() => interrupted = Some(outcome),
             }
         });
@@ -132,7 +118,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
 }
 
 /// Refuses what only shows with the whole team in view, and returns what nobody may come to write.
-fn check(run: &Run) -> Result<Arc<[PathBuf]>, RunError> {
+fn check(run: &Plan) -> Result<Arc<[PathBuf]>, RunError> {
     let counts = || run.groups.iter().map(|group| u64::from(group.count));
     if counts().any(|count| count == 0) || counts().sum::<u64>() > MAX_WORKERS {
         return Err(RunError::WorkerCount);
@@ -154,7 +140,7 @@ fn check(run: &Run) -> Result<Arc<[PathBuf]>, RunError> {
 
 /// Every worker joins the team before any starts.
 fn enlist<'a>(
-    run: &'a Run,
+    run: &'a Plan,
     control: &Control,
     protected: &Arc<[PathBuf]>,
 ) -> io::Result<Vec<Worker<'a>>> {
@@ -164,19 +150,18 @@ fn enlist<'a>(
     let mut cpus = cpus.iter().copied().cycle();
     let mut workers = Vec::new();
     for group in &run.groups {
-        let children = Quota::new(group.policy.limits().children.into());
+        let component = Shared::default();
         for _ in 0..group.count {
-            let mut surroundings =
-                Surroundings { cancel: control.stop.clone(), ..run.surroundings.clone() };
+            let mut options = GuestOptions { cancel: control.stop.clone(), ..run.options.clone() };
             if !workers.is_empty() {
-                surroundings.stdin = Input::default();
+                options.stdin = Input::default();
             }
             let builder = CtxBuilder {
                 policy: group.policy.clone(),
-                seat: Some((team.clone(), workers.len() as u32)),
-                children: children.clone(),
+                place: Some((team.clone(), workers.len() as u32)),
+                component: component.clone(),
                 protected: protected.clone(),
-                surroundings,
+                options,
             };
             workers.push(Worker {
                 group,
@@ -188,7 +173,7 @@ fn enlist<'a>(
     Ok(workers)
 }
 
-async fn interruption(deadline: Option<Instant>, run: &Run, abandoned: &CancelToken) -> Outcome {
+async fn interruption(deadline: Option<Instant>, run: &Plan, abandoned: &CancelToken) -> Outcome {
     let readable = async {
         wait::ready(run.cancel_fd.as_ref()?.as_fd(), PollFlags::POLLIN).await;
         Some(())
@@ -196,14 +181,14 @@ async fn interruption(deadline: Option<Instant>, run: &Run, abandoned: &CancelTo
     tokio::select! {
         () = wait::until(deadline) => Outcome::TimedOut,
         Some(()) = readable => Outcome::Cancelled,
-        () = run.surroundings.cancel.cancelled() => Outcome::Cancelled,
+        () = run.options.cancel.cancelled() => Outcome::Cancelled,
         () = abandoned.cancelled() => Outcome::Cancelled,
     }
 }
 
 /// Output whose reader has left is not missed. Any other loss is an error.
-async fn deliver(surroundings: &Surroundings) -> io::Result<()> {
-    for (name, output) in [("stdout", &surroundings.stdout), ("stderr", &surroundings.stderr)] {
+async fn deliver(options: &GuestOptions) -> io::Result<()> {
+    for (name, output) in [("stdout", &options.stdout), ("stderr", &options.stderr)] {
         if let Err(error) = output.drained().await
             && error.kind() != io::ErrorKind::BrokenPipe
         {

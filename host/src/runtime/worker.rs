@@ -7,12 +7,14 @@ use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
 use super::Outcome;
+use super::control::Control;
 use super::limiter::Limiter;
-use super::run::Group;
-use super::supervise::Control;
+use super::plan::Group;
+use crate::base::text;
 use crate::bind::{Cancelled, cancelled};
-use crate::loader::{Alarm, Mappings};
-use crate::{LockgateCtx, LockgateCtxView, LockgateView, text, wait};
+use crate::embed::{LockgateCtx, LockgateCtxView, LockgateView};
+use crate::memory::{Alarm, Mappings};
+use crate::wait;
 
 pub(super) struct WorkerData {
     lockgate: LockgateCtx,
@@ -44,15 +46,15 @@ struct Instance(Store<WorkerData>);
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.0.data_mut().lockgate.host.mappings = None;
+        self.0.data_mut().lockgate.common.mappings = None;
     }
 }
 
 impl Worker<'_> {
     pub fn run(self, control: &Control) -> Outcome {
         let _tokio = control.tokio.enter();
-        let _span = tracing::debug_span!("worker", index = self.ctx.host.worker).entered();
-        let (group, party) = (self.group, self.ctx.host.party.clone());
+        let _span = tracing::debug_span!("worker", index = self.ctx.worker).entered();
+        let (group, member) = (self.group, self.ctx.member.clone());
         let mut instance = self.prepare(control);
         let outcome = match &mut instance {
             Ok(Instance(store)) => execute(group, store, control),
@@ -62,7 +64,7 @@ impl Worker<'_> {
         if !outcome.success() && outcome != Outcome::Cancelled {
             control.note_failure(&outcome);
         }
-        party.finish(outcome.success());
+        member.finish(outcome.success());
         outcome
     }
 
@@ -82,7 +84,7 @@ impl Worker<'_> {
         // SAFETY: `Runtime` configured this engine so that memories neither move nor are reused, and
         // `Instance` drops the mappings first.
         let mappings = unsafe { Mappings::new(alarm.clone(), control.team_can_write) };
-        ctx.host.mappings = Some(mappings);
+        ctx.common.mappings = Some(mappings);
 
         let limits = group.policy.limits();
         let mut table = ResourceTable::new();
@@ -102,7 +104,7 @@ impl Worker<'_> {
         store.set_epoch_deadline(1);
         // Other runs share the engine, and so its epoch.
         store.epoch_deadline_callback(move |store| {
-            if store.data().lockgate.cancel.is_cancelled() || alarm.is_raised() {
+            if store.data().lockgate.common.cancel.is_cancelled() || alarm.is_raised() {
                 return Err(cancelled());
             }
             Ok(UpdateDeadline::Continue(1))
@@ -125,7 +127,7 @@ fn execute(group: &Group, store: &mut Store<WorkerData>, control: &Control) -> O
         command.wasi_cli_run().call_run(&mut *store).await
     }));
     let data = store.data_mut();
-    if let Some(Err(change)) = data.lockgate.host.mappings.take().map(Mappings::verify) {
+    if let Some(Err(change)) = data.lockgate.common.mappings.take().map(Mappings::verify) {
         return Outcome::Trapped(change);
     }
     let error = match result {
@@ -139,12 +141,13 @@ fn execute(group: &Group, store: &mut Store<WorkerData>, control: &Control) -> O
     let mut cause = text::escaped(&error.root_cause().to_string());
     if data.limiter.has_refused {
         cause += &format!(
-            " (it had reached its limit of {}: see --max-memory)",
-            bytesize::ByteSize(group.policy.limits().memory)
+            " (it had reached its limit of {}: see {})",
+            bytesize::ByteSize(group.policy.limits().memory),
+            group.policy.wording().limit("memory")
         );
     }
     if let Some(ResourceTableError::Full) = error.downcast_ref() {
-        cause += " (see --max-handles)";
+        cause += &format!(" (see {})", group.policy.wording().limit("handles"));
     }
     match error.downcast_ref::<WasmBacktrace>() {
         Some(backtrace) => Outcome::Trapped(format!("{cause}\n{}", describe(backtrace))),

@@ -11,7 +11,8 @@ use nix::sys::socket::{MsgFlags, send};
 use nix::sys::stat::{SFlag, fstat, major};
 use nix::sys::statfs::{FsType, fstatfs};
 
-use crate::{fd, sys, wait};
+use crate::base::{fd, sys};
+use crate::wait;
 
 /// The device class of `/dev/null` and `/dev/zero`, which never block.
 const MEMORY_DEVICES: u64 = 1;

@@ -10,10 +10,10 @@ use super::{Direction, Endpoint};
 
 /// Where a guest's stdin comes from. The default is an empty stream.
 #[derive(Clone, Debug, Default)]
-pub struct Input(Option<Arc<Source>>);
+pub struct Input(Option<Arc<Stream>>);
 
 #[derive(Debug)]
-struct Source {
+struct Stream {
     /// As it was given, for children.
     original: OwnedFd,
     endpoint: Endpoint,
@@ -29,7 +29,7 @@ impl Input {
     pub fn fd(fd: impl Into<OwnedFd>) -> io::Result<Self> {
         let original = fd.into();
         let endpoint = Endpoint::borrow(original.as_fd(), Direction::In)?;
-        Ok(Self(Some(Arc::new(Source { original, endpoint }))))
+        Ok(Self(Some(Arc::new(Stream { original, endpoint }))))
     }
 
     /// These bytes, and then the end of the stream.
@@ -46,7 +46,7 @@ impl Input {
     /// The descriptor for a child that inherits this stream; none if the stream is empty.
     pub(crate) fn for_child(&self) -> io::Result<Option<OwnedFd>> {
         // Where it can be, it is opened anew, so that the child's flags stay its own.
-        let open = |source: &Arc<Source>| {
+        let open = |source: &Arc<Stream>| {
             Endpoint::borrow(source.original.as_fd(), Direction::In)?.hand_over()
         };
         self.0.as_ref().map(open).transpose()

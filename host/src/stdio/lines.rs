@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use super::output::{Mark, Output};
-use crate::lock::lock;
+use crate::base::lock::lock;
 
 /// A longer line goes out in pieces, so that a guest cannot make the host hold all it prints.
 const MAX_HELD_LINE: usize = 1 << 20;

@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::poll::PollFlags;
 
 use super::{Direction, Endpoint};
-use crate::lock::lock;
+use crate::base::lock::lock;
 use crate::wait;
 
 /// The backlog past which the embedder's own writes are refused, since they cannot wait.
@@ -22,12 +22,12 @@ pub struct Output(Arc<Sink>);
 
 #[derive(Debug, Default)]
 struct Sink {
-    target: Target,
+    target: Destination,
     queue: Mutex<Queue>,
 }
 
 #[derive(Debug, Default)]
-enum Target {
+enum Destination {
     #[default]
     Discard,
     Capture {
@@ -63,22 +63,22 @@ impl Output {
 
     /// A file, pipe, socket or terminal.
     pub fn fd(fd: impl Into<OwnedFd>) -> io::Result<Self> {
-        Ok(Self::to(Target::Stream(Endpoint::borrow(fd.into().as_fd(), Direction::Out)?)))
+        Ok(Self::to(Destination::Stream(Endpoint::borrow(fd.into().as_fd(), Direction::Out)?)))
     }
 
     /// Keeps up to `limit` bytes for [`take`](Self::take). Writing more fails.
     pub fn capture(limit: usize) -> Self {
-        Self::to(Target::Capture { limit })
+        Self::to(Destination::Capture { limit })
     }
 
-    fn to(target: Target) -> Self {
+    fn to(target: Destination) -> Self {
         Self(Arc::new(Sink { target, queue: Mutex::default() }))
     }
 
     /// Removes and returns what has been captured so far.
     pub fn take(&self) -> Vec<u8> {
         match self.0.target {
-            Target::Capture { .. } => std::mem::take(&mut lock(&self.0.queue).bytes).into(),
+            Destination::Capture { .. } => std::mem::take(&mut lock(&self.0.queue).bytes).into(),
             _ => Vec::new(),
         }
     }
@@ -99,7 +99,7 @@ impl Output {
     }
 
     pub(super) fn is_terminal(&self) -> bool {
-        matches!(&self.0.target, Target::Stream(stream) if stream.as_fd().is_terminal())
+        matches!(&self.0.target, Destination::Stream(stream) if stream.as_fd().is_terminal())
     }
 
     /// Queues `parts` side by side and sends what the stream will take now.
@@ -119,7 +119,7 @@ impl Output {
     /// How many bytes before `mark` the stream still will not take.
     pub(super) fn backlog(&self, mark: Mark) -> io::Result<u64> {
         let mut queue = lock(&self.0.queue);
-        let Target::Stream(stream) = &self.0.target else { return queue.check().map(|()| 0) };
+        let Destination::Stream(stream) = &self.0.target else { return queue.check().map(|()| 0) };
         while queue.delivered < mark && queue.failure.is_none() {
             let Some(count) = stream.try_write(queue.bytes.as_slices().0).transpose() else {
                 break;
@@ -133,7 +133,7 @@ impl Output {
 
     pub(super) async fn reached(&self, mark: Mark) -> io::Result<()> {
         while self.backlog(mark)? > 0
-            && let Target::Stream(stream) = &self.0.target
+            && let Destination::Stream(stream) = &self.0.target
         {
             wait::for_event(stream.as_fd(), PollFlags::POLLOUT).await?;
         }
@@ -144,20 +144,20 @@ impl Output {
 impl Sink {
     fn accept(&self, queue: &mut Queue, mut bytes: &[u8]) {
         match &self.target {
-            Target::Discard => return,
-            Target::Capture { limit } => {
+            Destination::Discard => return,
+            Destination::Capture { limit } => {
                 let room = limit - queue.bytes.len();
                 if bytes.len() > room {
                     bytes = &bytes[..room];
                     queue.failure = Some(Errno::ENOSPC);
                 }
             }
-            Target::Stream(stream) if queue.bytes.is_empty() => {
+            Destination::Stream(stream) if queue.bytes.is_empty() => {
                 if let Some(count) = stream.try_write(bytes).transpose() {
                     bytes = &bytes[queue.record(count)..];
                 }
             }
-            Target::Stream(_) => {}
+            Destination::Stream(_) => {}
         }
         queue.bytes.extend(bytes);
     }
@@ -181,7 +181,7 @@ impl Queue {
 
 impl io::Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if matches!(self.0.target, Target::Stream(_))
+        if matches!(self.0.target, Destination::Stream(_))
             && lock(&self.0.queue).bytes.len() > MAX_NOTICE_BACKLOG
         {
             return Err(io::ErrorKind::WouldBlock.into());

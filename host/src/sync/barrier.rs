@@ -2,18 +2,17 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::Party;
+use super::Member;
 use super::object::{Logic, Object, Queue, Step, fail_all};
 use super::roster::MemberId;
-use crate::error::{Result, fail};
-use crate::quota::Charge;
+use crate::base::error::{Error, ErrorKind, Result, fail};
+use crate::base::quota::Charge;
 use crate::wait::block_on;
-use crate::{Error, ErrorKind};
 
 /// A native member's handle to a team's barrier.
 pub struct Barrier {
     object: Arc<Object<State>>,
-    party: Party,
+    member: Member,
 }
 
 struct State {
@@ -48,16 +47,16 @@ fn check_parties(parties: u32) -> Result<()> {
 }
 
 impl Barrier {
-    pub(crate) fn open(party: &Party, name: &str, parties: u32) -> Result<Self> {
+    pub(crate) fn open(member: &Member, name: &str, parties: u32) -> Result<Self> {
         check_parties(parties)?;
         let shape = format!("a barrier of {parties}");
         Ok(Self {
-            object: party.open(name, shape, 0, || Object::new(name, State { parties }))?,
-            party: party.clone(),
+            object: member.open(name, shape, 0, || Object::new(name, State { parties }))?,
+            member: member.clone(),
         })
     }
 
-    /// Waits for all parties, and returns true to one of them. A party that times out withdraws.
+    /// Waits for all parties, and returns true to one of them. A member that times out withdraws.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
         block_on(self.wait_async(timeout))
     }
@@ -72,12 +71,12 @@ impl Barrier {
         Ok(block_on(self.share(bytes, timeout))?.to_vec())
     }
 
-    pub(super) async fn share(
+    pub(crate) async fn share(
         &self,
         bytes: Vec<u8>,
         timeout: Option<Duration>,
     ) -> Result<Arc<[Vec<u8>]>> {
-        let charge = self.party.charge_message(bytes.len())?;
+        let charge = self.member.charge_message(bytes.len())?;
         Ok(self.cross(Some((bytes, charge)), timeout).await?.everyones.unwrap_or_default())
     }
 
@@ -86,7 +85,7 @@ impl Barrier {
         brought: Option<(Vec<u8>, Charge)>,
         timeout: Option<Duration>,
     ) -> Result<Crossing> {
-        let mut arrival = Arrival { member: self.party.id(), brought };
+        let mut arrival = Arrival { member: self.member.id(), brought };
         let mut sleepers = Vec::new();
         let attempt = |state: &mut State, queue: &mut Queue<State>| {
             if queue.len() + 1 < state.parties as usize {
@@ -107,13 +106,13 @@ impl Barrier {
             }));
             Ok(Step::Done(Crossing { leads: true, everyones }))
         };
-        let crossing = self.object.wait(&self.party, timeout, attempt).await;
+        let crossing = self.object.wait(&self.member, timeout, attempt).await;
         // Woken under the lock, they would only come back to wait for it.
         sleepers.into_iter().for_each(Waker::wake);
         crossing
     }
 
-    pub(super) fn reset(&self, parties: u32) -> Result<()> {
+    pub(crate) fn reset(&self, parties: u32) -> Result<()> {
         check_parties(parties)?;
         let error = Error::new(ErrorKind::Broken, format!("{} was reset", self.object.describe()));
         self.object.update(|state, queue| {

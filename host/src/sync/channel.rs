@@ -2,13 +2,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Party;
+use super::Member;
 use super::object::{Logic, Object, Queue, Step, fail_all};
 use super::roster::MemberId;
-use crate::error::{Result, fail};
-use crate::quota::Charge;
+use crate::base::error::{Error, ErrorKind, Result, fail};
+use crate::base::quota::Charge;
 use crate::wait::block_on;
-use crate::{Error, ErrorKind};
 
 /// An emptied queue keeps this many slots: the quota no longer pays for the rest.
 const SLOTS_KEPT: usize = 64;
@@ -16,7 +15,7 @@ const SLOTS_KEPT: usize = 64;
 /// A native member's handle to a team's bounded channel.
 pub struct Channel {
     object: Arc<Object<State>>,
-    party: Party,
+    member: Member,
 }
 
 type Message = (Vec<u8>, Charge);
@@ -92,7 +91,7 @@ impl Logic for State {
 }
 
 impl Channel {
-    pub(crate) fn open(party: &Party, name: &str, capacity: u32, senders: u32) -> Result<Self> {
+    pub(crate) fn open(member: &Member, name: &str, capacity: u32, senders: u32) -> Result<Self> {
         if capacity == 0 || senders == 0 {
             fail!(
                 InvalidArgument,
@@ -108,8 +107,8 @@ impl Channel {
             closed: None,
         };
         Ok(Self {
-            object: party.open(name, shape, 0, || Object::new(name, state))?,
-            party: party.clone(),
+            object: member.open(name, shape, 0, || Object::new(name, state))?,
+            member: member.clone(),
         })
     }
 
@@ -125,14 +124,14 @@ impl Channel {
         timeout: Option<Duration>,
     ) -> Result<()> {
         let bytes = message.into();
-        let charge = self.party.charge_message(bytes.len())?;
+        let charge = self.member.charge_message(bytes.len())?;
         let attempt = |state: &mut State, _: &mut _| {
-            if state.has_ended() || state.finished.contains(&self.party.id()) {
+            if state.has_ended() || state.finished.contains(&self.member.id()) {
                 fail!(Closed, "{} takes no more after `finish`", self.object.describe());
             }
             state.attempt(Some((bytes, charge)))
         };
-        self.object.wait(&self.party, timeout, attempt).await.map(drop)
+        self.object.wait(&self.member, timeout, attempt).await.map(drop)
     }
 
     /// The oldest message, or none once all senders have finished and the channel is drained.
@@ -143,14 +142,14 @@ impl Channel {
     /// [`receive`](Self::receive), for a tokio task. Dropping the future loses no message.
     pub async fn receive_async(&self, timeout: Option<Duration>) -> Result<Option<Vec<u8>>> {
         let message =
-            self.object.wait(&self.party, timeout, |state, _| state.attempt(None)).await?;
+            self.object.wait(&self.member, timeout, |state, _| state.attempt(None)).await?;
         Ok(message.map(|(bytes, _)| bytes))
     }
 
     /// This member will send no more.
     pub fn finish(&self) -> Result<()> {
         self.object.update(|state, _| {
-            state.finished.insert(self.party.id());
+            state.finished.insert(self.member.id());
             state.check_open()
         })
     }
@@ -159,7 +158,7 @@ impl Channel {
     pub fn close(&self) {
         let error = Error::new(
             ErrorKind::Closed,
-            format!("{} closed {}", self.party.id(), self.object.describe()),
+            format!("{} closed {}", self.member.id(), self.object.describe()),
         );
         self.object.update(|state, queue| {
             state.messages = VecDeque::new();

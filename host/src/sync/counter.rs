@@ -1,9 +1,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
-use super::Party;
+use super::Member;
 use super::registry::TeamObject;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// A native member's handle to a team's counter.
 pub struct Counter(Arc<AtomicI64>);
@@ -11,8 +11,8 @@ pub struct Counter(Arc<AtomicI64>);
 impl TeamObject for AtomicI64 {}
 
 impl Counter {
-    pub(crate) fn open(party: &Party, name: &str) -> Result<Self> {
-        party.open(name, "a counter".into(), 0, AtomicI64::default).map(Self)
+    pub(crate) fn open(member: &Member, name: &str) -> Result<Self> {
+        member.open(name, "a counter".into(), 0, AtomicI64::default).map(Self)
     }
 
     /// Returns the value before the addition, which wraps.

@@ -4,7 +4,6 @@
 //! the result straight to the waiters that it satisfies, so a wake-up is never a second attempt.
 
 mod barrier;
-pub(crate) mod binding;
 mod channel;
 mod counter;
 #[cfg(test)]
@@ -20,9 +19,13 @@ mod wait_group;
 pub use barrier::Barrier;
 pub use channel::Channel;
 pub use counter::Counter;
-pub(crate) use registry::{Party, Registry};
+pub use registry::Member;
+pub(crate) use registry::Registry;
+pub(crate) use rw_lock::{Mode, RwLock};
+pub(crate) use semaphore::Semaphore;
+pub(crate) use wait_group::WaitGroup;
 
-use crate::error::{Result, fail};
+use crate::base::error::{Result, fail};
 
 /// The most that one message, exchange, `get` or `set` moves: the host copies it whole.
 const MAX_MESSAGE: usize = 16 << 20;

@@ -11,37 +11,37 @@ use shuttle::thread;
 use super::rw_lock::{Mode, RwLock};
 use super::semaphore::Semaphore;
 use super::wait_group::WaitGroup;
-use super::{Barrier, Channel, Party, Registry};
-use crate::ErrorKind;
+use super::{Barrier, Channel, Member, Registry};
+use crate::base::error::ErrorKind;
 
 const SOON: Option<Duration> = Some(Duration::from_secs(1));
 
 /// Runs `work` on each worker, and has `check` judge their results.
-fn explore<T: Send + 'static>(workers: u32, work: fn(u32, &Party) -> T, check: fn(Vec<T>)) {
+fn explore<T: Send + 'static>(workers: u32, work: fn(u32, &Member) -> T, check: fn(Vec<T>)) {
     let scheduler = RandomScheduler::new_from_seed(7, 4000);
     shuttle::Runner::new(scheduler, Default::default()).run(move || {
         let team = Registry::new();
         team.reserve_workers(workers);
         let threads: Vec<_> = (0..workers)
             .map(|index| {
-                let party = team.join_as_worker(index).unwrap();
-                thread::spawn(move || work(index, &party))
+                let member = team.join_as_worker(index).unwrap();
+                thread::spawn(move || work(index, &member))
             })
             .collect();
         check(threads.into_iter().map(|thread| thread.join().unwrap()).collect());
     });
 }
 
-fn meet(party: &Party, parties: u32) {
-    block_on(Barrier::open(party, "meet", parties).unwrap().wait_async(None)).unwrap();
+fn meet(member: &Member, parties: u32) {
+    block_on(Barrier::open(member, "meet", parties).unwrap().wait_async(None)).unwrap();
 }
 
 #[test]
 fn each_round_has_one_leader_and_no_false_deadlock() {
     explore(
         3,
-        |_, party| {
-            let barrier = Barrier::open(party, "b", 3).unwrap();
+        |_, member| {
+            let barrier = Barrier::open(member, "b", 3).unwrap();
             [(); 3].map(|()| block_on(barrier.wait_async(None)).unwrap())
         },
         |led| assert!((0..3).all(|round| led.iter().filter(|rounds| rounds[round]).count() == 1)),
@@ -52,7 +52,7 @@ fn each_round_has_one_leader_and_no_false_deadlock() {
 fn parties_that_race_a_timeout_cross_together_or_not_at_all() {
     explore(
         2,
-        |_, party| block_on(Barrier::open(party, "b", 2).unwrap().wait_async(SOON)).is_ok(),
+        |_, member| block_on(Barrier::open(member, "b", 2).unwrap().wait_async(SOON)).is_ok(),
         |crossed| assert_eq!(crossed[0], crossed[1]),
     );
 }
@@ -61,8 +61,8 @@ fn parties_that_race_a_timeout_cross_together_or_not_at_all() {
 fn a_permit_survives_timeouts_and_dropped_waits() {
     explore(
         3,
-        |index, party| {
-            let semaphore = Semaphore::open(party, "s", 0).unwrap();
+        |index, member| {
+            let semaphore = Semaphore::open(member, "s", 0).unwrap();
             let took = match index {
                 0 => semaphore.post(1).is_err(),
                 1 => block_on(semaphore.wait(SOON)).is_ok(),
@@ -70,7 +70,7 @@ fn a_permit_survives_timeouts_and_dropped_waits() {
                     .poll(&mut Context::from_waker(Waker::noop()))
                     .is_ready(),
             };
-            meet(party, 3);
+            meet(member, 3);
             u32::from(took) + u32::from(semaphore.try_wait())
         },
         |permits| assert_eq!(permits.iter().sum::<u32>(), 1),
@@ -81,8 +81,8 @@ fn a_permit_survives_timeouts_and_dropped_waits() {
 fn exactly_the_messages_reported_sent_arrive_in_order() {
     explore(
         2,
-        |index, party| {
-            let channel = Channel::open(party, "c", 1, 1).unwrap();
+        |index, member| {
+            let channel = Channel::open(member, "c", 1, 1).unwrap();
             let mut messages = Vec::new();
             if index == 0 {
                 messages
@@ -105,8 +105,8 @@ fn exactly_the_messages_reported_sent_arrive_in_order() {
 fn writers_exclude_everyone() {
     explore(
         4,
-        |index, party| {
-            let mut lock = RwLock::open(party, "l", 1).unwrap();
+        |index, member| {
+            let mut lock = RwLock::open(member, "l", 1).unwrap();
             let (mode, timeout) =
                 [(Mode::Write, None), (Mode::Write, SOON), (Mode::Read, None), (Mode::Read, SOON)]
                     [index as usize];
@@ -129,14 +129,14 @@ fn writers_exclude_everyone() {
 fn every_party_to_a_deadlock_is_told() {
     explore(
         3,
-        |index, party| {
+        |index, member| {
             if index == 2 {
                 return ErrorKind::Deadlock;
             }
-            let mut locks = ["a", "b"].map(|name| RwLock::open(party, name, 0).unwrap());
+            let mut locks = ["a", "b"].map(|name| RwLock::open(member, name, 0).unwrap());
             locks.rotate_left(index as usize);
             block_on(locks[0].lock(Mode::Write, None)).unwrap();
-            meet(party, 2);
+            meet(member, 2);
             let kind = block_on(locks[1].lock(Mode::Write, None)).unwrap_err().kind();
             locks[0].unlock();
             kind
@@ -149,12 +149,12 @@ fn every_party_to_a_deadlock_is_told() {
 fn a_failure_reaches_waits_on_old_and_new_objects() {
     explore(
         3,
-        |index, party| {
+        |index, member| {
             if index == 0 {
-                party.finish(false);
+                member.finish(false);
                 return ErrorKind::Broken;
             }
-            let group = WaitGroup::open(party, &index.to_string(), 1).unwrap();
+            let group = WaitGroup::open(member, &index.to_string(), 1).unwrap();
             block_on(group.wait(None)).unwrap_err().kind()
         },
         |kinds| assert_eq!(kinds, [ErrorKind::Broken; 3]),

@@ -7,11 +7,12 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::Party;
+use super::Member;
 use super::prims::{AtomicBool, Mutex, expiry, lock};
 use super::roster::Sleeper;
-use crate::error::Result;
-use crate::{Error, ErrorKind, text, wait};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::text;
+use crate::wait;
 
 /// About what it costs to sleep and be woken: spinning any longer could not pay.
 const SPIN: Duration = Duration::from_micros(50);
@@ -122,7 +123,7 @@ impl<L: Logic> Object<L> {
     #[inline]
     pub async fn wait(
         self: &Arc<Self>,
-        party: &Party,
+        member: &Member,
         timeout: Option<Duration>,
         attempt: impl FnOnce(&mut L, &mut Queue<L>) -> Result<Step<L>>,
     ) -> Result<L::Answer> {
@@ -149,7 +150,7 @@ impl<L: Logic> Object<L> {
             queue.push_back(Waiter { ask, ticket: ticket.clone() });
             Pending { ticket, concluded: false }
         };
-        pending.conclude(party, wait::deadline(timeout)).await
+        pending.conclude(member, wait::deadline(timeout)).await
     }
 
     fn timed_out(&self) -> Error {
@@ -168,14 +169,14 @@ struct Pending<L: Logic> {
 }
 
 impl<L: Logic> Pending<L> {
-    async fn conclude(mut self, party: &Party, deadline: Option<Instant>) -> Result<L::Answer> {
-        if party.roster().may_spin() && wait::owns_thread().await {
+    async fn conclude(mut self, member: &Member, deadline: Option<Instant>) -> Result<L::Answer> {
+        if member.roster().may_spin() && wait::owns_thread().await {
             self.ticket.spin();
         }
         let mut answer = None;
         if !self.ticket.is_answered() {
             let _asleep =
-                deadline.is_none().then(|| party.roster().sleep(party.id(), self.ticket.clone()));
+                deadline.is_none().then(|| member.roster().sleep(member.id(), self.ticket.clone()));
             answer = wait::unless(expiry(deadline), self.ticket.collect()).await;
         }
         self.concluded = true;
@@ -219,7 +220,7 @@ impl<L: Logic> Ticket<L> {
             if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
                 return;
             }
-            // The party that this one waits for may be on the same CPU.
+            // The member that this one waits for may be on the same CPU.
             std::thread::yield_now();
         }
     }

@@ -2,15 +2,18 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use super::object::{Logic, Object};
 use super::prims::{Mutex, lock};
 use super::roster::{MemberId, Roster};
-use crate::error::{Result, fail};
-use crate::quota::{Charge, Quota};
-use crate::{Error, ErrorKind, Limits, text};
+use super::{Barrier, Channel, Counter};
+use crate::base::error::{Error, ErrorKind, Result, fail};
+use crate::base::quota::{Charge, Quota};
+use crate::base::text;
+use crate::base::wording::Wording;
+use crate::policy::{Limits, Policy};
 
 const MAX_NAME: usize = 256;
 const MAX_OBJECTS: usize = 16384;
@@ -48,12 +51,19 @@ pub(crate) struct Registry {
     roster: Roster,
     objects: Mutex<Objects>,
     quota: Arc<Quota>,
+    /// Of the first policy that set a limit.
+    wording: OnceLock<Wording>,
 }
 
 impl Registry {
     pub fn new() -> Arc<Self> {
         let quota = Quota::new(Limits::default().shared);
-        Arc::new(Self { roster: Roster::default(), objects: Mutex::default(), quota })
+        Arc::new(Self {
+            roster: Roster::default(),
+            objects: Mutex::default(),
+            quota,
+            wording: OnceLock::new(),
+        })
     }
 
     pub fn reserve_workers(&self, count: u32) {
@@ -64,23 +74,25 @@ impl Registry {
         self.roster.workers()
     }
 
-    pub fn limit_shared_bytes(&self, limit: u64) {
+    pub fn limit_shared_bytes(&self, policy: &Policy) {
+        let limit = policy.limits().shared;
+        self.wording.get_or_init(|| policy.wording());
         let mut objects = lock(&self.objects);
         let lowest = objects.lowest_limit.map_or(limit, |other| other.min(limit));
         objects.lowest_limit = Some(lowest);
         self.quota.set_limit(lowest);
     }
 
-    pub fn join_as_worker(self: &Arc<Self>, index: u32) -> Result<Party> {
-        Ok(self.party(self.roster.claim_worker(index)?))
+    pub fn join_as_worker(self: &Arc<Self>, index: u32) -> Result<Member> {
+        Ok(self.member(self.roster.claim_worker(index)?))
     }
 
-    pub fn join_as_native(self: &Arc<Self>) -> Party {
-        self.party(self.roster.add_native())
+    pub fn join_as_native(self: &Arc<Self>) -> Member {
+        self.member(self.roster.add_native())
     }
 
-    fn party(self: &Arc<Self>, id: MemberId) -> Party {
-        Party(Arc::new(Membership { team: self.clone(), id, succeeded: false.into() }))
+    fn member(self: &Arc<Self>, id: MemberId) -> Member {
+        Member(Arc::new(MemberState { team: self.clone(), id, succeeded: false.into() }))
     }
 
     /// From now on, every call that would wait gets this error. The first one stands.
@@ -93,23 +105,43 @@ impl Registry {
     }
 }
 
-/// One member. It leaves the team when this and all of its handles are gone.
+/// Native code's place in a team. It may open any name.
+///
+/// It counts as running for as long as it or a channel or barrier from it exists, so guests wait for
+/// it and are not told of a deadlock. Once a [`Run`](crate::Run) has ended, a call that would wait
+/// fails instead.
+// Each worker holds one too. It leaves the team when this and all of its handles are gone.
 #[derive(Clone)]
-pub(crate) struct Party(Arc<Membership>);
+pub struct Member(Arc<MemberState>);
 
-struct Membership {
+struct MemberState {
     team: Arc<Registry>,
     id: MemberId,
     succeeded: AtomicBool,
 }
 
-impl Drop for Membership {
+impl Drop for MemberState {
     fn drop(&mut self) {
         self.team.roster.leave(self.id);
     }
 }
 
-impl Party {
+impl Member {
+    /// Opens or creates a channel. The settings must be the same wherever it is opened.
+    pub fn channel(&self, name: &str, capacity: u32, senders: u32) -> Result<Channel> {
+        Channel::open(self, name, capacity, senders)
+    }
+
+    /// Opens or creates a barrier. `parties` must be the same wherever it is opened.
+    pub fn barrier(&self, name: &str, parties: u32) -> Result<Barrier> {
+        Barrier::open(self, name, parties)
+    }
+
+    /// Opens or creates a counter.
+    pub fn counter(&self, name: &str) -> Result<Counter> {
+        Counter::open(self, name)
+    }
+
     pub(super) fn id(&self) -> MemberId {
         self.0.id
     }
@@ -119,7 +151,7 @@ impl Party {
     }
 
     /// Call this before the member's handles are dropped.
-    pub fn finish(&self, succeeded: bool) {
+    pub(crate) fn finish(&self, succeeded: bool) {
         self.0.succeeded.store(succeeded, SeqCst);
         if !succeeded {
             self.0.team.halt(Error::new(ErrorKind::Broken, format!("{} failed", self.0.id)));
@@ -130,7 +162,7 @@ impl Party {
         self.0.succeeded.load(SeqCst)
     }
 
-    pub(super) fn check_name(name: &str) -> Result<()> {
+    pub(crate) fn check_name(name: &str) -> Result<()> {
         if name.is_empty() {
             fail!(InvalidArgument, "a team object needs a name");
         }
@@ -181,8 +213,9 @@ impl Party {
             Some(charge) => Ok(charge),
             None => fail!(
                 LimitExceeded,
-                "the team may share {} bytes: raise --max-shared",
-                quota.limit()
+                "the team may share {} bytes: raise {}",
+                quota.limit(),
+                self.0.team.wording.get().copied().unwrap_or_default().limit("shared")
             ),
         }
     }

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::prims::{Mutex, lock};
-use crate::error::{Result, fail};
-use crate::{Error, ErrorKind};
+use crate::base::error::{Error, ErrorKind, Result, fail};
 
 /// How many waiters a deadlock report names.
 const MAX_REPORTED: usize = 16;
@@ -37,7 +36,7 @@ pub(super) trait Sleeper: Send + Sync {
     fn abort(&self, error: Error);
 }
 
-enum Seat {
+enum Status {
     /// Its worker has not started, and counts as running.
     Reserved,
     Running,
@@ -47,7 +46,7 @@ enum Seat {
 
 #[derive(Default)]
 struct Members {
-    seats: Vec<Seat>,
+    workers: Vec<Status>,
     natives_ever: u32,
     /// Members that have not left, and how many of those are not asleep.
     live: usize,
@@ -67,17 +66,17 @@ pub(super) struct Asleep<'a>(&'a Roster, MemberId);
 impl Roster {
     pub fn reserve_workers(&self, count: u32) {
         let mut members = lock(&self.members);
-        members.seats.extend((0..count).map(|_| Seat::Reserved));
+        members.workers.extend((0..count).map(|_| Status::Reserved));
         self.admit(&mut members, count as usize);
     }
 
     pub fn workers(&self) -> u32 {
-        lock(&self.members).seats.len() as u32
+        lock(&self.members).workers.len() as u32
     }
 
     pub fn claim_worker(&self, index: u32) -> Result<MemberId> {
-        match lock(&self.members).seats.get_mut(index as usize) {
-            Some(seat @ Seat::Reserved) => *seat = Seat::Running,
+        match lock(&self.members).workers.get_mut(index as usize) {
+            Some(status @ Status::Reserved) => *status = Status::Running,
             Some(_) => fail!(AlreadyExists, "worker {index} has already joined the team"),
             None => fail!(OutOfRange, "the team has no worker {index}"),
         }
@@ -109,7 +108,7 @@ impl Roster {
     pub fn sleep(&self, member: MemberId, wait: Arc<dyn Sleeper>) -> Asleep<'_> {
         if let MemberId::Worker(index) = member {
             let mut members = lock(&self.members);
-            members.seats[index as usize] = Seat::Asleep(wait);
+            members.workers[index as usize] = Status::Asleep(wait);
             members.awake -= 1;
             members.break_deadlock();
         }
@@ -119,7 +118,7 @@ impl Roster {
     pub fn leave(&self, member: MemberId) {
         let mut members = lock(&self.members);
         if let MemberId::Worker(index) = member {
-            members.seats[index as usize] = Seat::Left;
+            members.workers[index as usize] = Status::Left;
         }
         members.live -= 1;
         members.awake -= 1;
@@ -132,7 +131,7 @@ impl Drop for Asleep<'_> {
     fn drop(&mut self) {
         if let MemberId::Worker(index) = self.1 {
             let mut members = lock(&self.0.members);
-            members.seats[index as usize] = Seat::Running;
+            members.workers[index as usize] = Status::Running;
             members.awake += 1;
         }
     }
@@ -140,8 +139,8 @@ impl Drop for Asleep<'_> {
 
 impl Members {
     fn sleepers(&self) -> impl Iterator<Item = (usize, &Arc<dyn Sleeper>)> {
-        self.seats.iter().enumerate().filter_map(|(index, seat)| match seat {
-            Seat::Asleep(wait) => Some((index, wait)),
+        self.workers.iter().enumerate().filter_map(|(index, status)| match status {
+            Status::Asleep(wait) => Some((index, wait)),
             _ => None,
         })
     }
@@ -157,11 +156,11 @@ impl Members {
         if self.live > MAX_REPORTED {
             report.push(format!("{} more wait too", self.live - MAX_REPORTED));
         }
-        if self.seats.len() > self.live {
+        if self.workers.len() > self.live {
             report.push(format!(
                 "{} of {} workers had already ended",
-                self.seats.len() - self.live,
-                self.seats.len()
+                self.workers.len() - self.live,
+                self.workers.len()
             ));
         }
         let error = Error::new(ErrorKind::Deadlock, report.join("; "));

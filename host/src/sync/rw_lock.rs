@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::object::{Logic, Object, Queue, Step, fail_all};
-use super::{Party, check_message_size};
-use crate::error::{Result, fail};
-use crate::{Error, ErrorKind};
+use super::{Member, check_message_size};
+use crate::base::error::{Error, ErrorKind, Result, fail};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
@@ -17,7 +16,7 @@ pub(crate) enum Mode {
 
 pub(crate) struct RwLock {
     object: Arc<Object<State>>,
-    party: Party,
+    member: Member,
     held: Option<Mode>,
 }
 
@@ -83,12 +82,12 @@ impl Logic for State {
 }
 
 impl RwLock {
-    pub fn open(party: &Party, name: &str, size: u32) -> Result<Self> {
+    pub fn open(member: &Member, name: &str, size: u32) -> Result<Self> {
         let (shape, size) = (format!("a rw-lock of {size} bytes"), size as usize);
         let state = || State { readers: 0, has_writer: false, broken: None, bytes: vec![0; size] };
         Ok(Self {
-            object: party.open(name, shape, size, || Object::new(name, state()))?,
-            party: party.clone(),
+            object: member.open(name, shape, size, || Object::new(name, state()))?,
+            member: member.clone(),
             held: None,
         })
     }
@@ -122,7 +121,7 @@ impl RwLock {
             None if queue.is_empty() && state.admits(mode) => Ok(Step::Done(state.enter(mode))),
             None => Ok(Step::Wait(mode)),
         };
-        self.held = Some(self.object.wait(&self.party, timeout, attempt).await?);
+        self.held = Some(self.object.wait(&self.member, timeout, attempt).await?);
         Ok(())
     }
 
@@ -159,9 +158,9 @@ impl RwLock {
 impl Drop for RwLock {
     /// A handle that is still writing here was left behind by its worker.
     fn drop(&mut self) {
-        if self.held == Some(Mode::Write) && !self.party.has_succeeded() {
+        if self.held == Some(Mode::Write) && !self.member.has_succeeded() {
             let message =
-                format!("{} failed while writing to {}", self.party.id(), self.object.describe());
+                format!("{} failed while writing to {}", self.member.id(), self.object.describe());
             let error = Error::new(ErrorKind::Broken, message);
             self.object.update(|state, queue| fail_all(queue, state.broken.insert(error)));
         }

@@ -1,13 +1,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Party;
+use super::Member;
 use super::object::{Logic, Object, Queue, Step};
-use crate::error::{Result, fail};
+use crate::base::error::{Result, fail};
 
 pub(crate) struct Semaphore {
     object: Arc<Object<State>>,
-    party: Party,
+    member: Member,
 }
 
 /// While anybody is queued there are no permits, so a newcomer cannot overtake.
@@ -40,11 +40,11 @@ impl Logic for State {
 }
 
 impl Semaphore {
-    pub fn open(party: &Party, name: &str, permits: u32) -> Result<Self> {
+    pub fn open(member: &Member, name: &str, permits: u32) -> Result<Self> {
         let shape = format!("a semaphore that starts at {permits}");
         Ok(Self {
-            object: party.open(name, shape, 0, || Object::new(name, State { permits }))?,
-            party: party.clone(),
+            object: member.open(name, shape, 0, || Object::new(name, State { permits }))?,
+            member: member.clone(),
         })
     }
 
@@ -62,7 +62,7 @@ impl Semaphore {
         let attempt = |state: &mut State, _: &mut _| {
             Ok(if state.take() { Step::Done(()) } else { Step::Wait(()) })
         };
-        self.object.wait(&self.party, timeout, attempt).await
+        self.object.wait(&self.member, timeout, attempt).await
     }
 
     pub fn try_wait(&self) -> bool {

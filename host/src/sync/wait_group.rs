@@ -1,13 +1,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Party;
+use super::Member;
 use super::object::{Logic, Object, Queue, Step};
-use crate::error::{Result, fail};
+use crate::base::error::{Result, fail};
 
 pub(crate) struct WaitGroup {
     object: Arc<Object<State>>,
-    party: Party,
+    member: Member,
 }
 
 struct State {
@@ -27,11 +27,11 @@ impl Logic for State {
 }
 
 impl WaitGroup {
-    pub fn open(party: &Party, name: &str, count: i32) -> Result<Self> {
+    pub fn open(member: &Member, name: &str, count: i32) -> Result<Self> {
         let shape = format!("a wait-group that starts at {count}");
         Ok(Self {
-            object: party.open(name, shape, 0, || Object::new(name, State { count }))?,
-            party: party.clone(),
+            object: member.open(name, shape, 0, || Object::new(name, State { count }))?,
+            member: member.clone(),
         })
     }
 
@@ -49,7 +49,7 @@ impl WaitGroup {
         let attempt = |state: &mut State, _: &mut _| {
             Ok(if state.count == 0 { Step::Done(()) } else { Step::Wait(()) })
         };
-        self.object.wait(&self.party, timeout, attempt).await
+        self.object.wait(&self.member, timeout, attempt).await
     }
 
     pub fn count(&self) -> i32 {

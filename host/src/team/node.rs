@@ -1,8 +1,8 @@
 use std::env;
 use std::str::FromStr;
 
-use crate::error::{Result, fail};
-use crate::{Error, text};
+use crate::base::error::{Error, Result, fail};
+use crate::base::text;
 
 /// Each launcher's variables for a process's index and the count. The innermost launcher comes first:
 /// torchrun and mpirun are often started inside a Slurm job.

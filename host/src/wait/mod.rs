@@ -5,6 +5,7 @@
 
 mod cancel;
 mod park;
+mod reason;
 
 use std::future::poll_fn;
 use std::io;
@@ -18,8 +19,9 @@ use tokio::io::Interest;
 
 pub use cancel::CancelToken;
 pub(crate) use park::{block_on, owns_thread};
+pub(crate) use reason::{on, take_abandoned};
 
-use crate::error::{Result, fail};
+use crate::base::error::{Result, fail};
 
 /// When a timeout that starts now will end. One too long to represent never does.
 pub(crate) fn deadline(timeout: Option<Duration>) -> Option<Instant> {
@@ -71,7 +73,7 @@ pub(crate) async fn for_event(fd: BorrowedFd<'_>, events: PollFlags) -> io::Resu
     let interest =
         if events.contains(PollFlags::POLLOUT) { Interest::WRITABLE } else { Interest::READABLE };
     // A copy, because epoll takes each descriptor once and several futures may wait on this one.
-    let watched = crate::sys::register(fd.try_clone_to_owned()?, interest)?;
+    let watched = crate::base::sys::register(fd.try_clone_to_owned()?, interest)?;
     watched.ready(interest | Interest::ERROR).await.map(drop)
 }
 

@@ -32,7 +32,7 @@ struct Sleeper {
 /// What, besides the waker, should end the next sleep.
 #[derive(Default)]
 struct Interests {
-    /// Each with the number of its [`Watch`].
+    /// Each with the number of its [`FdInterest`].
     fds: SmallVec<[(u64, libc::pollfd); 4]>,
     deadline: Option<Instant>,
 }
@@ -46,9 +46,9 @@ struct Parker {
 
 /// Withdraws a descriptor when its wait is abandoned. A sleeping `ppoll` holds open whatever file has
 /// that number by then, and if that is a pipe, its reader never sees the end.
-struct Watch(u64);
+struct FdInterest(u64);
 
-impl Drop for Watch {
+impl Drop for FdInterest {
     fn drop(&mut self) {
         PARKER.with(|parker| parker.interests.borrow_mut().fds.retain(|(id, _)| *id != self.0));
     }
@@ -88,8 +88,9 @@ pub(crate) async fn owns_thread() -> bool {
 
 pub(super) async fn wake_on(fd: BorrowedFd<'_>, events: PollFlags) {
     let entry = libc::pollfd { fd: fd.as_raw_fd(), events: events.bits(), revents: 0 };
-    let watch =
-        Watch(PARKER.with(|parker| parker.watches_ever.replace(parker.watches_ever.get() + 1)));
+    let watch = FdInterest(
+        PARKER.with(|parker| parker.watches_ever.replace(parker.watches_ever.get() + 1)),
+    );
     sleep_once(|interests| interests.fds.push((watch.0, entry))).await;
 }
 
@@ -122,13 +123,13 @@ impl Sleeper {
             } else if let Some(doorbell) = doorbell {
                 let fd = doorbell.as_fd().as_raw_fd();
                 fds.push(libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-                crate::sys::ppoll(&mut fds, timeout);
+                crate::base::sys::ppoll(&mut fds, timeout);
                 if fds.last().is_some_and(|bell| bell.revents != 0) {
                     let _ = doorbell.read();
                 }
             } else {
                 timeout = Some(timeout.map_or(FALLBACK_TICK, |left| left.min(FALLBACK_TICK)));
-                crate::sys::ppoll(&mut fds, timeout);
+                crate::base::sys::ppoll(&mut fds, timeout);
             }
         }
         self.state.swap(RUNNING, SeqCst);
@@ -162,7 +163,7 @@ mod tests {
     use nix::poll::{PollFd, poll};
 
     use super::*;
-    use crate::CancelToken;
+    use crate::wait::CancelToken;
     use crate::wait::unless;
 
     #[test]

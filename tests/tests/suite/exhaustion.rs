@@ -6,7 +6,8 @@ use lockgate_tests::{Dir, guest, pattern};
 /// Runs `line` with the count `too_many` in place of `N`, and then with `enough`, in this process.
 #[track_caller]
 fn limited(policy: PolicyBuilder, line: &str, [enough, too_many]: [u32; 2], says: &str) {
-    let (policy, (name, args)) = (policy.build().unwrap(), line.split_once(' ').unwrap());
+    let (policy, (name, args)) =
+        (policy.name_flags_in_errors().build().unwrap(), line.split_once(' ').unwrap());
     let run = |count: u32| {
         let (args, stderr) = (args.replace('N', &count.to_string()), Output::capture(1 << 20));
         let report = Run::new(&guest(name), &policy).args(args.split(' ')).stderr(&stderr).run();

@@ -8,6 +8,7 @@ mod cpu_info;
 mod embedding;
 mod examples;
 mod exhaustion;
+mod layers;
 mod lifetime;
 mod loader;
 mod manual;

@@ -1,0 +1,13 @@
+//! Small things that every layer uses, and that know nothing of guests or policies.
+
+pub(crate) mod error;
+pub(crate) mod fd;
+pub(crate) mod lock;
+pub(crate) mod printable;
+pub(crate) mod quota;
+pub(crate) mod shared;
+pub(crate) mod status;
+pub(crate) mod sys;
+pub(crate) mod text;
+pub(crate) mod usage;
+pub(crate) mod wording;

@@ -1,0 +1,95 @@
+//! What a capability is started with, and what its functions may use.
+
+use std::sync::Arc;
+
+use wasmtime::component::ResourceTable;
+
+use super::handles::Handles;
+use crate::base::shared::Shared;
+use crate::base::usage::Usage;
+use crate::gate::Gate;
+use crate::memory::Mappings;
+use crate::stdio::Stdio;
+use crate::sync::Member;
+use crate::team::{Node, Team};
+use crate::wait::CancelToken;
+
+/// One guest's circumstances. Each capability copies what it needs into its own state.
+pub(crate) struct Setup {
+    pub gate: Gate,
+    pub cancel: CancelToken,
+    pub usage: Arc<Usage>,
+    pub stdio: Stdio,
+    pub team: Team,
+    /// Shared by the workers that run one component under one policy.
+    pub component: Shared,
+    pub member: Member,
+    pub worker: u32,
+    pub node: Node,
+}
+
+/// The part of one guest's state that belongs to no single capability.
+pub(crate) struct Common {
+    pub handles: Handles,
+    pub gate: Gate,
+    pub cancel: CancelToken,
+    /// None where guest memory could be moved or reused, so that nothing may be mapped into it.
+    pub mappings: Option<Mappings>,
+    pub usage: Arc<Usage>,
+}
+
+/// What a host function works on: its own capability's state `S`, and the common part.
+pub(crate) struct View<'a, S> {
+    pub state: &'a mut S,
+    pub handles: &'a mut Handles,
+    pub gate: &'a Gate,
+    pub cancel: &'a CancelToken,
+    pub mappings: &'a mut Option<Mappings>,
+    pub usage: &'a Arc<Usage>,
+    /// WASI's table, for pollables and streams.
+    pub table: &'a mut ResourceTable,
+}
+
+/// A store's data that holds the state `S`.
+pub(crate) trait Has<S>: Send + 'static {
+    fn view(&mut self) -> View<'_, S>;
+}
+
+impl Common {
+    pub fn new(setup: &Setup) -> Self {
+        let policy = setup.gate.policy();
+        Self {
+            handles: Handles::new(policy.limits().handles, policy.wording()),
+            gate: setup.gate.clone(),
+            cancel: setup.cancel.clone(),
+            mappings: None,
+            usage: setup.usage.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn view<'a, S>(
+        &'a mut self,
+        state: &'a mut S,
+        table: &'a mut ResourceTable,
+    ) -> View<'a, S> {
+        let Self { handles, gate, cancel, mappings, usage } = self;
+        View { state, handles, gate, cancel, mappings, usage, table }
+    }
+}
+
+impl<'a, S> View<'a, S> {
+    /// A view to pass on, after which this one can be used again.
+    #[inline]
+    pub fn reborrow(&mut self) -> View<'_, S> {
+        let Self { state, handles, gate, cancel, mappings, usage, table } = self;
+        View { state, handles, gate, cancel, mappings, usage, table }
+    }
+
+    #[inline]
+    pub fn without_state(self) -> View<'a, ()> {
+        let Self { state: _, handles, gate, cancel, mappings, usage, table } = self;
+        // A box of nothing allocates nothing.
+        View { state: Box::leak(Box::new(())), handles, gate, cancel, mappings, usage, table }
+    }
+}

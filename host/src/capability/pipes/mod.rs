@@ -1,0 +1,55 @@
+//! Streams, and the confined children at the other end of them.
+
+mod binding;
+mod capture;
+mod command;
+mod pipeline;
+mod relay;
+mod shell;
+mod start;
+mod stream;
+
+use std::sync::Arc;
+
+pub(crate) use binding::link;
+
+use crate::base::quota::Quota;
+use crate::bind::Setup;
+use crate::confine::Jail;
+use crate::policy::Rule;
+use crate::process::Launcher;
+use crate::stdio::Stdio;
+use relay::Relay;
+
+/// The text of all the commands that one worker holds.
+const MAX_COMMAND_BYTES: u64 = 16 << 20;
+
+/// One worker's side of the capability.
+pub(crate) struct State {
+    /// One for each rule that has been used, since building them costs more than a spawn.
+    jails: Vec<(Arc<Rule>, Arc<Jail>)>,
+    /// For stdout and stderr, from when a child first inherits them.
+    relays: [Option<Arc<Relay>>; 2],
+    launcher: Arc<Launcher>,
+    children: Arc<Quota>,
+    command_bytes: Arc<Quota>,
+    stdio: Stdio,
+}
+
+/// The stages that all workers of one component hold.
+struct ChildQuota(Arc<Quota>);
+
+impl State {
+    pub fn new(setup: &Setup) -> Self {
+        let limit = setup.gate.policy().limits().children;
+        let children = setup.component.get_or_init(|| ChildQuota(Quota::new(limit.into())));
+        Self {
+            jails: Vec::new(),
+            relays: [None, None],
+            launcher: setup.team.shared.get_or_init(Launcher::default),
+            children: children.0.clone(),
+            command_bytes: Quota::new(MAX_COMMAND_BYTES),
+            stdio: setup.stdio.clone(),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Carries what a guest's children write to an inherited stream into the guest's own.
+//!
+//! They share one pipe, and never get the host's descriptor: a child could truncate the file or read
+//! the terminal behind that, and its lines would mix with other workers'.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use nix::poll::PollFlags;
+
+use crate::base::fd;
+use crate::base::lock::lock;
+use crate::stdio::{Endpoint, WorkerOutput};
+use crate::wait::{self, CancelToken};
+
+pub(super) struct Relay {
+    write_end: io::PipeWriter,
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    /// None once the output has failed, so that writers get SIGPIPE. It is held while forwarding,
+    /// which keeps the bytes in order.
+    pipe: Mutex<Option<Arc<Endpoint>>>,
+    output: WorkerOutput,
+    stop: CancelToken,
+}
+
+impl Relay {
+    pub fn start(output: WorkerOutput) -> io::Result<Self> {
+        let (read_end, write_end) = io::pipe()?;
+        let pipe = Mutex::new(Some(Endpoint::pipe(read_end.into())?.into()));
+        let shared = Arc::new(Shared { pipe, output, stop: CancelToken::new() });
+        let own = shared.clone();
+        let thread = thread::Builder::new().name("lockgate-relay".into()).spawn(move || {
+            wait::block_on(own.stop.guard(own.pump()));
+        })?;
+        Ok(Self { write_end, shared, thread: Some(thread) })
+    }
+
+    /// Opened anew, so that one child's `O_NONBLOCK` is not another's.
+    pub fn open_for_child(&self) -> io::Result<OwnedFd> {
+        Ok(File::options().write(true).open(fd::proc_path(&self.write_end))?.into())
+    }
+
+    /// Forwards what is in the pipe now. It stays open, so there is no end to wait for.
+    pub fn catch_up(&self) {
+        self.shared.forward();
+    }
+
+    pub fn output(&self) -> &WorkerOutput {
+        &self.shared.output
+    }
+}
+
+impl Shared {
+    async fn pump(&self) {
+        while let Some(pipe) = self.open_pipe() {
+            wait::ready(pipe.as_fd(), PollFlags::POLLIN).await;
+            self.forward();
+            if self.output.delivered().await.is_err() {
+                *lock(&self.pipe) = None;
+            }
+        }
+    }
+
+    fn open_pipe(&self) -> Option<Arc<Endpoint>> {
+        lock(&self.pipe).clone().filter(|_| !self.stop.is_cancelled())
+    }
+
+    fn forward(&self) {
+        let mut slot = lock(&self.pipe);
+        let Some(pipe) = &*slot else { return };
+        let Ok(waiting @ 1..) = rustix::io::ioctl_fionread(pipe) else { return };
+        let bytes = pipe.try_read(waiting as usize);
+        if bytes.and_then(|bytes| self.output.write(&bytes.unwrap_or_default())).is_err() {
+            *slot = None;
+        }
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.shared.stop.cancel();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+        self.catch_up();
+    }
+}

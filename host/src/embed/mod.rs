@@ -1,0 +1,14 @@
+//! What a store holds for one guest, and how the capabilities get into a linker.
+
+mod capabilities;
+mod context;
+mod linker;
+mod options;
+mod wit;
+
+pub use capabilities::Interface;
+pub use context::{CtxBuilder, LockgateCtx, LockgateCtxView, LockgateView};
+pub use linker::{add_to_linker_async, add_to_linker_sync};
+pub use wit::WIT_FILES;
+
+pub(crate) use options::{GuestOptions, guest_option_methods};

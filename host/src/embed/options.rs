@@ -1,0 +1,76 @@
+use crate::gate::{Approver, Observer};
+use crate::stdio::{Input, Output};
+use crate::team::Node;
+use crate::wait::CancelToken;
+
+/// The settings that [`CtxBuilder`] and [`Run`](crate::Run) have in common.
+#[derive(Clone, Default)]
+pub(crate) struct GuestOptions {
+    pub stdin: Input,
+    pub stdout: Output,
+    pub stderr: Output,
+    pub node: Node,
+    pub cancel: CancelToken,
+    pub observers: Vec<Observer>,
+    pub approver: Option<Approver>,
+}
+
+/// Defines the builder methods for an `options` field.
+macro_rules! guest_option_methods {
+    () => {
+        /// Sets stdin, which children can inherit. In a [`Run`](crate::Run), worker 0 gets it.
+        pub fn stdin(mut self, input: $crate::stdio::Input) -> Self {
+            self.options.stdin = input;
+            self
+        }
+
+        /// Sets stdout, which children can inherit. In a team, lines are kept whole.
+        pub fn stdout(mut self, output: &$crate::stdio::Output) -> Self {
+            self.options.stdout = output.clone();
+            self
+        }
+
+        /// Sets stderr, likewise.
+        pub fn stderr(mut self, output: &$crate::stdio::Output) -> Self {
+            self.options.stderr = output.clone();
+            self
+        }
+
+        /// Sets this process's place in a cluster job.
+        pub fn node(mut self, node: $crate::team::Node) -> Self {
+            self.options.node = node;
+            self
+        }
+
+        /// Lets `token` cancel: a [`Run`](crate::Run) ends, and a guest in a store of your own traps
+        /// in any Lockgate call that can wait.
+        pub fn cancel_token(mut self, token: &$crate::wait::CancelToken) -> Self {
+            self.options.cancel = token.clone();
+            self
+        }
+
+        /// Adds an observer, which is called on the guest's thread for each decision and each child's
+        /// end. If it fails, the request is denied and later observers do not hear of it.
+        pub fn audit(
+            mut self,
+            observer: impl Fn(&$crate::gate::AuditEvent) -> std::io::Result<()> + Send + Sync + 'static,
+        ) -> Self {
+            self.options.observers.push(std::sync::Arc::new(observer));
+            self
+        }
+
+        /// Has `hook` approve or refuse what the policy denies.
+        ///
+        /// Each guest asks once for each distinct request, and for at most 256. Paths arrive absolute,
+        /// with links resolved. An approval covers that request alone, and an approved program is
+        /// confined to the policy's path grants.
+        pub fn approve<F>(mut self, hook: impl Fn($crate::policy::Request) -> F + Send + Sync + 'static) -> Self
+        where
+            F: Future<Output = bool> + Send + 'static,
+        {
+            self.options.approver = Some($crate::gate::approver(hook));
+            self
+        }
+    };
+}
+pub(crate) use guest_option_methods;

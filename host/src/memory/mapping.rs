@@ -1,0 +1,164 @@
+//! Private file mappings over guest memory.
+#![allow(unsafe_code)]
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{File, Metadata};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use nix::libc;
+use rustix::param::page_size;
+
+use super::fault::{Alarm, GuardedRange, zero_pages};
+use super::file::OpenFile;
+use crate::base::error::{Result, fail};
+use crate::base::text;
+use crate::wait::CancelToken;
+
+/// One worker's share of the process's ranges. A mapping outlives the guest's `free`.
+const MAX_RANGES: usize = 1024;
+/// Each mapped file stays open until the worker ends.
+const MAX_FILES: usize = 256;
+
+/// One worker's mappings. Drop this before its memory goes.
+pub(crate) struct Mappings {
+    alarm: Arc<Alarm>,
+    /// A file with a second name might be written through a write grant on that name.
+    avoid_hard_links: bool,
+    /// By start and end address.
+    ranges: BTreeMap<(usize, usize), GuardedRange>,
+    /// By device and inode.
+    files: HashMap<(u64, u64), MappedFile>,
+}
+
+struct MappedFile {
+    file: File,
+    uri: String,
+    version: Version,
+}
+
+/// Size and modification time. The change time would also move for a harmless rename or unlink.
+type Version = (u64, i64, i64);
+
+fn version(metadata: &Metadata) -> Version {
+    (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+}
+
+impl Mappings {
+    /// # Safety
+    /// The guest's memories must never move, and must be unmapped rather than reused when its store
+    /// is dropped, which must be after this is.
+    pub unsafe fn new(alarm: Arc<Alarm>, team_can_write: bool) -> Self {
+        Self {
+            alarm,
+            avoid_hard_links: team_can_write,
+            ranges: BTreeMap::new(),
+            files: HashMap::new(),
+        }
+    }
+
+    /// Fills `buffer`, which is guest memory, mapping the whole pages if it can.
+    pub fn fill(
+        &mut self,
+        source: &OpenFile,
+        offset: u64,
+        buffer: &mut [u8],
+        cancel: &CancelToken,
+    ) -> Result<()> {
+        let page = page_size();
+        let address = buffer.as_ptr() as usize;
+        let head_length = address.next_multiple_of(page) - address;
+        let whole_length = buffer.len().saturating_sub(head_length) / page * page;
+        if whole_length == 0 || address % page != (offset % page as u64) as usize {
+            return source.read(offset, buffer, cancel);
+        }
+        let (head, rest) = buffer.split_at_mut(head_length);
+        let (whole, tail) = rest.split_at_mut(whole_length);
+        let whole_offset = offset + head_length as u64;
+        source.read(offset, head, cancel)?;
+        source.read(whole_offset + whole_length as u64, tail, cancel)?;
+        if self.map(source, whole_offset, whole)? {
+            source.note_mapped(whole_length);
+            return Ok(());
+        }
+        source.read(whole_offset, whole, cancel)
+    }
+
+    /// False if the pages have to be read instead.
+    fn map(&mut self, source: &OpenFile, offset: u64, pages: &mut [u8]) -> Result<bool> {
+        let range = pages.as_ptr() as usize..pages.as_ptr() as usize + pages.len();
+        let covered = self.ranges.range((range.start, 0)..(range.end, 0)).map(|(&key, _)| key);
+        let covered: Vec<_> = covered.filter(|&(_, end)| end <= range.end).collect();
+        if self.ranges.len() - covered.len() >= MAX_RANGES || self.track(source).is_none() {
+            return Ok(false);
+        }
+        let Some(watch) = GuardedRange::new(&range, &self.alarm) else { return Ok(false) };
+
+        let (access, flags) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE,
+        );
+        // SAFETY: these are whole pages of guest memory, borrowed exclusively, and they stay readable
+        // and writable. `new`'s caller promised that no later tenant gets them.
+        let placed = unsafe {
+            libc::mmap(
+                range.start as _,
+                range.len(),
+                access,
+                flags,
+                source.file.as_raw_fd(),
+                offset as _,
+            )
+        };
+        if placed == libc::MAP_FAILED {
+            // SAFETY: as above. A failed `MAP_FIXED` may have left a hole, which must not stay.
+            if !unsafe { zero_pages(range) } {
+                self.alarm.raise();
+                fail!(Io, "the kernel has no room for another mapping");
+            }
+            return Ok(false);
+        }
+        for key in covered {
+            self.ranges.remove(&key);
+        }
+        self.ranges.insert((range.start, range.end), watch);
+        Ok(true)
+    }
+
+    /// Remembers the file's state for [`verify`](Self::verify). None if it should not be mapped.
+    fn track(&mut self, source: &OpenFile) -> Option<()> {
+        let metadata = source.file.metadata().ok()?;
+        let key = (metadata.dev(), metadata.ino());
+        if !self.files.contains_key(&key) {
+            if self.files.len() >= MAX_FILES || self.avoid_hard_links && metadata.nlink() > 1 {
+                return None;
+            }
+            let file = source.file.try_clone().ok()?;
+            self.files.insert(
+                key,
+                MappedFile { file, uri: source.uri.clone(), version: version(&metadata) },
+            );
+        }
+        Some(())
+    }
+
+    /// Fails if the guest may have seen anything but the files as they were when first mapped.
+    pub fn verify(self) -> Result<(), String> {
+        for MappedFile { file, uri, version: mapped } in self.files.values() {
+            let now = file.metadata().ok().map(|metadata| version(&metadata));
+            if now != Some(*mapped) {
+                let change =
+                    if now.is_some_and(|now| now.0 < mapped.0) { "truncated" } else { "changed" };
+                return Err(format!(
+                    "{} was {change} while it was mapped, so this worker's results cannot be trusted",
+                    text::word(uri)
+                ));
+            }
+        }
+        if self.alarm.is_raised() {
+            return Err("a page of a mapped file could not be read".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Where a setting was written, for audit logs and for mistakes.
+
+use std::sync::Arc;
+use std::{error, fmt, io};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::base::text;
+use crate::base::wording::Wording;
+
+/// A value of a [`Spec`](super::Spec), with its place in the file if it came from one.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stated<T> {
+    pub value: T,
+    offset: Option<usize>,
+}
+
+impl<T> From<T> for Stated<T> {
+    fn from(value: T) -> Self {
+        Self { value, offset: None }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Stated<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let spanned = toml::Spanned::deserialize(input)?;
+        Ok(Self { offset: Some(spanned.span().start), value: spanned.into_inner() })
+    }
+}
+
+impl<T: Serialize> Serialize for Stated<T> {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(output)
+    }
+}
+
+/// Turns the places in one spec into origins.
+pub(super) enum Sources {
+    File { name: String, newlines: Vec<usize> },
+    Code(Wording),
+}
+
+impl Sources {
+    /// `key` and `shown` are the setting's key and its value as text.
+    pub fn origin<T>(&self, stated: &Stated<T>, key: &str, shown: &str) -> Origin {
+        let wording = match self {
+            Self::File { .. } => return self.at(stated.offset.unwrap_or(0)),
+            Self::Code(wording) => *wording,
+        };
+        let with_value = |name: &str| format!("{name} {shown}").trim_end().into();
+        let flag: Arc<str> = with_value(&flag_for(key));
+        let in_errors = if wording == Wording::Flags { flag.clone() } else { with_value(key) };
+        Origin { shown: flag, in_errors }
+    }
+
+    /// The origin of a part of a rule, which in code is the rule's own.
+    pub fn part<T>(&self, stated: &Stated<T>, whole: &Origin) -> Origin {
+        stated.offset.map_or_else(|| whole.clone(), |offset| self.at(offset))
+    }
+
+    pub fn at(&self, offset: usize) -> Origin {
+        let Self::File { name, newlines } = self else { return Origin::new("the policy") };
+        let line = newlines.partition_point(|&newline| newline < offset) + 1;
+        Origin::new(format!("{name}:{line}"))
+    }
+}
+
+/// The flag of `lockgate run` that sets `key`.
+fn flag_for(key: &str) -> String {
+    match key {
+        "read" | "write" | "map" | "list" | "exec" | "fd" | "run" | "shell" | "cpu-info"
+        | "net" => {
+            format!("--allow-{key}")
+        }
+        "pass-env" => "--env".into(),
+        "team names" | "may-run" | "tolerate" => key.into(),
+        _ => format!("--{key}"),
+    }
+}
+
+/// Where a grant was written. It prints as `FILE:LINE`, or as the flag that stands for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    shown: Arc<str>,
+    in_errors: Arc<str>,
+}
+
+impl Origin {
+    pub fn new(text: impl Into<Arc<str>>) -> Self {
+        let shown: Arc<str> = text.into();
+        Self { in_errors: shown.clone(), shown }
+    }
+
+    /// How an error names it: by its key, if the policy's users have no flags.
+    pub fn in_errors(&self) -> &str {
+        &self.in_errors
+    }
+
+    pub(super) fn error(&self, cause: impl fmt::Display) -> PolicyError {
+        let message = format!("{}: {}", self.in_errors, text::escaped(&cause.to_string()));
+        PolicyError { message, source: None }
+    }
+
+    pub(super) fn os_error(&self, message: impl fmt::Display, source: io::Error) -> PolicyError {
+        PolicyError { source: Some(source.into()), ..self.error(message) }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}
+
+/// A mistake in a policy. It prints as the file and line, or the setting, and then the cause.
+#[derive(Clone, Debug)]
+pub struct PolicyError {
+    message: String,
+    source: Option<Arc<io::Error>>,
+}
+
+impl fmt::Display for PolicyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl error::Error for PolicyError {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}

@@ -1,0 +1,230 @@
+//! Looks up all that a [`Spec`] names, and holds it open.
+
+use std::collections::BTreeMap;
+use std::env::{self, VarError};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use super::exclusion::Exclusion;
+use super::origin::{Origin, PolicyError, Sources, Stated};
+use super::rule::check_variable;
+use super::spec::{Renaming, Spec, Variables};
+use super::{Access, DescriptorGrant, Expectation, PathGrant, Request, Resolved, Rule, Verdict};
+use crate::base::{sys, text};
+
+/// One spec, and what it is read against.
+pub(super) struct Input<'a> {
+    pub spec: &'a Spec,
+    pub sources: &'a Sources,
+    /// Where relative paths start.
+    pub base: &'a Path,
+}
+
+impl Input<'_> {
+    fn path_origin(&self, path: &Stated<PathBuf>, key: &str) -> Origin {
+        self.sources.origin(path, key, &text::path(&path.value))
+    }
+
+    fn switch(&self, switch: &Option<Stated<bool>>, key: &str) -> Option<Origin> {
+        switch.as_ref().filter(|on| on.value).map(|on| self.sources.origin(on, key, ""))
+    }
+}
+
+impl Resolved {
+    /// `handed` holds descriptors that were given in code. Any other is one that was inherited.
+    pub(super) fn add(
+        &mut self,
+        input: &Input<'_>,
+        mut handed: BTreeMap<u32, OwnedFd>,
+    ) -> Result<(), PolicyError> {
+        let Input { spec, sources, base } = *input;
+        spec.limits.apply(&mut self.limits, sources)?;
+        self.add_paths(input)?;
+        self.add_variables(input)?;
+        for number in &spec.fd {
+            let origin = sources.origin(number, "fd", &number.value.to_string());
+            let number = number.value;
+            let fd = handed.remove(&number).or_else(|| sys::copy_inherited(number as i32).ok());
+            let fd = fd.ok_or_else(|| {
+                origin.error(format_args!(
+                    "descriptor {number} is not open: pass one, as in {number}<FILE"
+                ))
+            })?;
+            self.descriptors.insert(number, DescriptorGrant::new(fd, origin)?);
+        }
+        for grant in &spec.net {
+            let origin = sources.origin(grant, "net", &text::word(&grant.value));
+            self.net.push(super::net::NetGrant::new(&grant.value, origin)?);
+        }
+        for rule in &spec.run {
+            if rule.value.program.is_none() {
+                return Err(sources.origin(rule, "run", "").error("missing field `program`"));
+            }
+            self.rules.push(Rule::new(&rule.value, base, sources)?.into());
+        }
+        self.add_shell(input)?;
+        self.cpu_info = input.switch(&spec.cpu_info, "cpu-info").or(self.cpu_info.take());
+        self.unconfined = input
+            .switch(&spec.unconfined_children, "unconfined-children")
+            .or(self.unconfined.take());
+        if let Some(view) = &spec.private_view {
+            self.private_view = view.value;
+        }
+        if let Some(names) = &spec.team.names {
+            let origin = sources.origin(names, "team names", "");
+            self.team_names.get_or_insert((Vec::new(), origin)).0.extend(names.value.clone());
+        }
+        self.add_requests(input)
+    }
+
+    fn add_paths(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
+        let Input { spec, sources, base } = *input;
+        for (access, paths) in [
+            (Access::Read, &spec.read),
+            (Access::Write, &spec.write),
+            (Access::Map, &spec.map),
+            (Access::List, &spec.list),
+            (Access::Execute, &spec.exec),
+        ] {
+            for path in paths {
+                let origin = input.path_origin(path, access.name());
+                let grant = PathGrant::new(access, &path.value, None, base, origin)?;
+                let holder =
+                    if access == Access::Execute { &mut self.executable } else { &mut self.paths };
+                holder.push(grant);
+            }
+        }
+        for (access, key, renamings) in
+            [(Access::Write, "dir", &spec.dir), (Access::Read, "dir-ro", &spec.dir_ro)]
+        {
+            for renaming in renamings {
+                let (host, guest) = renaming.value.split(base);
+                let shown = format!("{}::{}", text::path(host), text::path(guest));
+                let origin = sources.origin(renaming, key, &shown);
+                // Under its own name, it is a plain grant with all of its spellings.
+                let alias = (host != guest).then_some(guest);
+                self.paths.push(PathGrant::new(access, host, alias, base, origin)?.folder_only()?);
+            }
+        }
+        for (denied, key, paths) in [
+            (Access::Read, "deny-read", &spec.deny_read),
+            (Access::Write, "deny-write", &spec.deny_write),
+        ] {
+            for path in paths {
+                let origin = input.path_origin(path, key);
+                self.exclusions.push(Exclusion::new(denied, &path.value, base, origin)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_variables(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
+        let Input { spec, sources, .. } = *input;
+        for name in &spec.pass_env {
+            let origin = sources.origin(name, "pass-env", &text::word(&name.value));
+            set_variable(&mut self.env, &name.value, None, origin)?;
+        }
+        for (name, value) in &spec.env {
+            let origin = sources.origin(value, "env", &text::word(name));
+            set_variable(&mut self.env, name, Some(&value.value), origin)?;
+        }
+        if let Some(variables) = &spec.child_env {
+            for (name, value) in variables.value.pairs() {
+                let origin = sources.origin(variables, "child-env", &text::word(name));
+                set_variable(&mut self.child_env, name, value, origin)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_shell(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
+        if let Some(programs) = &input.spec.may_run {
+            let found = Rule::may_run(programs, input.base, input.sources)?;
+            self.shell_may_run.get_or_insert_default().extend(found);
+        }
+        let earlier = self.shell.as_ref().map(|rule| rule.origin.clone());
+        if let Some(origin) = input.switch(&input.spec.shell, "shell").or(earlier) {
+            let rule = Rule::shell(Default::default(), origin)?;
+            self.shell = Some(Rule { may_run: self.shell_may_run.clone(), ..rule }.into());
+        }
+        Ok(())
+    }
+
+    fn add_requests(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
+        let Input { spec, sources, base } = *input;
+        let parse = |words: &Stated<Vec<String>>, key: &str| {
+            let origin = sources.origin(words, key, &text::words(&words.value));
+            let request = Request::parse_at(&words.value, &origin)?;
+            match request.malformation() {
+                Some(cause) => Err(origin.error(cause)),
+                None => Ok((request, origin)),
+            }
+        };
+        for words in &spec.tolerate {
+            self.tolerated.push((parse(words, "tolerate")?.0, base.into()));
+        }
+        for (verdict, cases) in
+            [(Verdict::Allow, &spec.expect.allow), (Verdict::Deny, &spec.expect.deny)]
+        {
+            for words in cases {
+                let (request, origin) = parse(words, "expect")?;
+                self.expectations.push(Expectation {
+                    request,
+                    verdict,
+                    origin: origin.to_string(),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// With no value, it passes on this process's own, if there is one.
+fn set_variable(
+    variables: &mut BTreeMap<String, (String, Origin)>,
+    name: &str,
+    value: Option<&str>,
+    origin: Origin,
+) -> Result<(), PolicyError> {
+    let value = match value.map_or_else(|| env::var(name), |value| Ok(value.into())) {
+        Ok(value) => value,
+        Err(VarError::NotPresent) => return Ok(()),
+        Err(VarError::NotUnicode(_)) => {
+            let name = text::word(name);
+            return Err(origin.error(format_args!("the value of {name} is not UTF-8")));
+        }
+    };
+    check_variable(name, &value, &origin)?;
+    variables.insert(name.into(), (value, origin));
+    Ok(())
+}
+
+impl Renaming {
+    /// The host's name may contain `::` too, so the split is the first that leaves a folder.
+    fn split(&self, base: &Path) -> (&Path, &Path) {
+        let text = match self {
+            Self::Apart { host, guest } => return (host, guest),
+            Self::Joined(text) => text.as_str(),
+        };
+        let splits = text.match_indices("::").map(|(at, _)| (&text[..at], &text[at + 2..]));
+        let mut splits = splits.chain([(text, text)]).peekable();
+        let first = *splits.peek().unwrap_or(&(text, text));
+        let (host, guest) = splits.find(|(host, _)| base.join(host).is_dir()).unwrap_or(first);
+        (host.as_ref(), guest.as_ref())
+    }
+}
+
+impl Variables {
+    fn pairs(&self) -> Vec<(&str, Option<&str>)> {
+        match self {
+            Self::Table(table) => {
+                table.iter().map(|(name, value)| (&**name, Some(&**value))).collect()
+            }
+            Self::List(list) => list.iter().map(|item| split_variable(item)).collect(),
+        }
+    }
+}
+
+fn split_variable(item: &str) -> (&str, Option<&str>) {
+    item.split_once('=').map_or((item, None), |(name, value)| (name, Some(value)))
+}

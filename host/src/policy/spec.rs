@@ -1,0 +1,151 @@
+//! What a policy says, before any of it is looked up on disk. A file deserializes into this, the
+//! builder and so the flags fill it, and it serializes back to a file of format version 1.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::LimitsSpec;
+use super::origin::Stated;
+
+pub(super) const VERSION: i64 = 1;
+
+pub(crate) type List<T> = Vec<Stated<T>>;
+
+/// Defines a table of the file. Each key is optional, and is left out while it is empty.
+macro_rules! table {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+        pub(crate) struct $name {
+            $(
+                $(#[$field_doc])*
+                #[serde(skip_serializing_if = "is_unset")]
+                pub $field: $type,
+            )*
+        }
+    };
+}
+
+table! {
+    Spec {
+        version: Option<Stated<i64>>,
+        read: List<PathBuf>,
+        write: List<PathBuf>,
+        map: List<PathBuf>,
+        list: List<PathBuf>,
+        exec: List<PathBuf>,
+        deny_read: List<PathBuf>,
+        deny_write: List<PathBuf>,
+        dir: List<Renaming>,
+        dir_ro: List<Renaming>,
+        fd: List<u32>,
+        net: List<String>,
+        env: BTreeMap<String, Stated<String>>,
+        pass_env: List<String>,
+        child_env: Option<Stated<Variables>>,
+        shell: Option<Stated<bool>>,
+        /// For the shell's descendants.
+        may_run: Option<List<PathBuf>>,
+        cpu_info: Option<Stated<bool>>,
+        unconfined_children: Option<Stated<bool>>,
+        private_view: Option<Stated<PrivateView>>,
+        /// Each is a request's words.
+        tolerate: List<Vec<String>>,
+        team: TeamSpec,
+        limits: LimitsSpec,
+        run: List<RuleSpec>,
+        expect: ExpectSpec,
+    }
+}
+
+table! {
+    TeamSpec {
+        names: Option<Stated<Vec<String>>>,
+    }
+}
+
+table! {
+    /// One `[[run]]` table.
+    RuleSpec {
+        name: Option<String>,
+        program: Option<Stated<PathBuf>>,
+        args: Option<Stated<Vec<String>>>,
+        dir: Option<Stated<PathBuf>>,
+        read: List<PathBuf>,
+        write: List<PathBuf>,
+        list: List<PathBuf>,
+        exec: List<PathBuf>,
+        net: List<String>,
+        may_run: Option<List<PathBuf>>,
+        env: BTreeMap<String, String>,
+        guest_env: BTreeSet<String>,
+        network: bool,
+    }
+}
+
+table! {
+    ExpectSpec {
+        allow: List<Vec<String>>,
+        deny: List<Vec<String>>,
+    }
+}
+
+/// Whether `value` would be written as its default is. None and an empty list stay distinct.
+fn is_unset<T: Serialize + Default>(value: &T) -> bool {
+    toml::Value::try_from(value).ok() == toml::Value::try_from(T::default()).ok()
+}
+
+/// A folder that the guest knows by another name.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(untagged, expecting = "expected \"HOST::GUEST\"")]
+pub(crate) enum Renaming {
+    /// `HOST::GUEST`, or only `HOST`.
+    Joined(String),
+    Apart {
+        host: PathBuf,
+        guest: PathBuf,
+    },
+}
+
+/// Variables for children: a table of values, or a list of `NAME=VALUE` and `NAME` to pass on.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(untagged, expecting = "expected { NAME = \"value\" } or [\"NAME=value\", \"NAME\"]")]
+pub(crate) enum Variables {
+    Table(BTreeMap<String, String>),
+    List(Vec<String>),
+}
+
+/// Whether children get namespaces of their own, with a private `/tmp` and `/proc`.
+///
+/// It parses from `auto`, `require` or `off`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum PrivateView {
+    /// Where the kernel allows it.
+    #[default]
+    Auto,
+    /// Always: elsewhere, spawning is refused.
+    Require,
+    /// Never.
+    Off,
+}
+
+impl FromStr for PrivateView {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        toml::Value::from(text).try_into().or(Err("expected auto, require or off"))
+    }
+}
+
+impl Spec {
+    /// A policy file that says the same. It fails for a path that is not UTF-8.
+    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        toml::to_string(&Self { version: Some(VERSION.into()), ..self.clone() })
+    }
+}
