@@ -26,19 +26,25 @@ mod capability;
 mod confine;
 mod embed;
 mod gate;
+mod learn;
 mod machine;
 mod memory;
+mod net;
+mod plugin;
 mod policy;
+mod preview1;
 mod process;
 mod runtime;
 mod stdio;
 mod sync;
 mod team;
 mod wait;
+mod watch;
 
 pub use {wasmtime, wasmtime_wasi};
 
 pub use base::error::{Error, ErrorKind};
 pub use base::status::ExitStatus;
 pub use {confine::*, embed::*, gate::*, machine::*, policy::*, runtime::*};
+pub use {learn::*, net::*, plugin::*, watch::*};
 pub use {stdio::*, sync::*, team::*, wait::*};

@@ -1,19 +1,32 @@
 //! Real guests under the real host and the real kernel. One binary, so that Wasmtime is linked once.
 
 mod audit;
+mod blobs;
 mod boundaries;
 mod cli;
+mod collectives;
 mod confinement;
 mod cpu_info;
 mod embedding;
 mod examples;
 mod exhaustion;
+mod failures;
+mod files;
+mod generate;
+mod kernels;
 mod layers;
 mod lifetime;
 mod loader;
 mod manual;
+mod network;
 mod pipes;
+mod plugins;
 mod policy;
+mod preview1;
+mod prove;
 mod recipes;
+mod releases;
+mod stats;
 mod teams;
+mod view;
 mod whole_process;

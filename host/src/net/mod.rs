@@ -1,0 +1,1 @@
+//! Resolves names and makes the connections that the gate allows.

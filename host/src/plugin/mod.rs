@@ -1,0 +1,1 @@
+//! Long-lived components with a world of their own.

@@ -1,0 +1,1 @@
+//! Observes what children open, start and are refused.
