@@ -4,6 +4,7 @@
 pub(crate) mod cpu_info;
 pub(crate) mod files;
 pub(crate) mod loader;
+pub(crate) mod net;
 pub(crate) mod pipes;
 pub(crate) mod sync;
 pub(crate) mod team;

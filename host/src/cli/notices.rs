@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use lockgate::{AuditEvent, AuditEventKind, Output, Verdict};
 use tracing::Level;
@@ -15,13 +15,21 @@ use crate::show::explain;
 /// A guest chooses how many distinct things it is denied, but may not flood the terminal with them.
 const MAX_DISTINCT: usize = 100;
 
+static NODE: OnceLock<u32> = OnceLock::new();
+
+/// Starts every later message with this node's index, for a job whose nodes share one terminal.
+pub fn name_node(index: u32) {
+    let _ = NODE.set(index);
+}
+
 /// Shares the guests' stderr, so that lines stay whole and a full stream cannot block the host.
 #[derive(Clone)]
 pub struct Notices(pub Output);
 
 impl Notices {
     pub fn say(&self, message: impl Display) {
-        let _ = self.0.clone().write_all(format!("lockgate: {message}\n").as_bytes());
+        let node = NODE.get().map(|index| format!("node {index}: ")).unwrap_or_default();
+        let _ = self.0.clone().write_all(format!("lockgate: {node}{message}\n").as_bytes());
     }
 
     pub fn show_library_log(&self, verbose: bool) {
@@ -77,6 +85,7 @@ impl Once {
     pub fn say_if_denied(&self, event: &AuditEvent) {
         if let AuditEventKind::Decision { request, decision, .. } = &event.kind
             && decision.verdict == Verdict::Deny
+            && !decision.is_probe
         {
             self.say(format!("denied {}", explain(request, decision)));
         }

@@ -75,7 +75,9 @@ capabilities! {
         /// `data-loader`
         DataLoader => loader,
     }
-    wasi {}
+    wasi {
+        net,
+    }
 }
 
 impl<T: LockgateView> Has<()> for T {

@@ -3,12 +3,14 @@
 mod capabilities;
 mod context;
 mod linker;
+mod network;
 mod options;
 mod wit;
 
 pub use capabilities::Interface;
 pub use context::{CtxBuilder, LockgateCtx, LockgateCtxView, LockgateView};
 pub use linker::{add_to_linker_async, add_to_linker_sync};
+pub use network::add_network_to_linker;
 pub use wit::WIT_FILES;
 
 pub(crate) use options::{GuestOptions, guest_option_methods};

@@ -1,9 +1,13 @@
 //! Audit events and their JSON form, format version 1.
 
+use std::borrow::Cow;
+use std::io;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
 
+use super::Child;
 use crate::base::printable::escaped_json;
 use crate::base::status::ExitStatus;
 use crate::policy::{Decision, Request};
@@ -20,6 +24,8 @@ pub struct AuditEvent {
     pub node: u32,
     /// The worker's index in its team.
     pub worker: u32,
+    /// Who asked, if that was one of the worker's children or their descendants.
+    pub child: Option<Child>,
     /// What happened.
     pub kind: AuditEventKind,
 }
@@ -53,6 +59,41 @@ pub enum AuditEventKind {
     },
 }
 
+pub(crate) type Observer = Arc<dyn Fn(&AuditEvent) -> io::Result<()> + Send + Sync>;
+
+/// Sends one worker's events to the embedder.
+pub(crate) struct Auditor {
+    pub observers: Vec<Observer>,
+    pub node: u32,
+    pub worker: u32,
+}
+
+impl Auditor {
+    /// Stops at the first observer that fails. The event is built only if somebody listens.
+    pub fn record(&self, kind: impl FnOnce() -> AuditEventKind) -> io::Result<()> {
+        self.record_for(None, kind)
+    }
+
+    /// Likewise, for what `child` asked.
+    pub fn record_for(
+        &self,
+        child: Option<&Child>,
+        kind: impl FnOnce() -> AuditEventKind,
+    ) -> io::Result<()> {
+        if self.observers.is_empty() {
+            return Ok(());
+        }
+        let event = AuditEvent {
+            time: SystemTime::now(),
+            node: self.node,
+            worker: self.worker,
+            child: child.cloned(),
+            kind: kind(),
+        };
+        self.observers.iter().try_for_each(|observe| observe(&event))
+    }
+}
+
 #[derive(Serialize, Default)]
 struct Line<'a> {
     version: u32,
@@ -60,7 +101,13 @@ struct Line<'a> {
     node: u32,
     worker: u32,
     event: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    child: Option<&'a Child>,
     request: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    op: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     env: Vec<&'a String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +118,8 @@ struct Line<'a> {
     rule: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    probe: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,14 +138,18 @@ impl AuditEvent {
                 .to_string(),
             node: self.node,
             worker: self.worker,
+            child: self.child.as_ref(),
             request: request.words(),
             env: launch.iter().flat_map(|launch| launch.env.keys()).collect(),
             dir: launch.as_ref().and_then(|launch| launch.dir),
             ..Line::default()
         };
         match &self.kind {
-            AuditEventKind::Decision { decision, .. } => {
+            AuditEventKind::Decision { decision, operation, real_path, .. } => {
                 line.event = "decision";
+                line.op = *operation;
+                line.path = real_path.as_ref().map(|path| path.to_string_lossy());
+                line.probe = decision.is_probe;
                 line.verdict = Some(decision.verdict.to_string());
                 line.rule = Some(&decision.rule);
                 line.reason = decision.reason.as_deref();

@@ -3,47 +3,23 @@
 
 mod approval;
 mod audit;
+mod child;
 mod log;
 pub(crate) mod open;
 
-use std::io;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 pub use audit::{AuditEvent, AuditEventKind};
+pub use child::Child;
 pub use log::AuditLog;
 
 pub(crate) use approval::{Approvals, Approver, approver};
+pub(crate) use audit::{Auditor, Observer};
 
 use crate::base::error::{Result, fail};
 use crate::base::lock::lock;
 use crate::base::text;
 use crate::policy::{Access, Decision, GrantedFile, Permit, Policy, Request, Ruling, Verdict};
-
-pub(crate) type Observer = Arc<dyn Fn(&AuditEvent) -> io::Result<()> + Send + Sync>;
-
-/// Sends one worker's events to the embedder.
-pub(crate) struct Auditor {
-    pub observers: Vec<Observer>,
-    pub node: u32,
-    pub worker: u32,
-}
-
-impl Auditor {
-    /// Stops at the first observer that fails. The event is built only if somebody listens.
-    pub fn record(&self, kind: impl FnOnce() -> AuditEventKind) -> io::Result<()> {
-        if self.observers.is_empty() {
-            return Ok(());
-        }
-        let event = AuditEvent {
-            time: SystemTime::now(),
-            node: self.node,
-            worker: self.worker,
-            kind: kind(),
-        };
-        self.observers.iter().try_for_each(|observe| observe(&event))
-    }
-}
 
 /// One guest's gate. Clones share it.
 #[derive(Clone)]

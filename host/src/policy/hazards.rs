@@ -107,6 +107,7 @@ impl Policy {
                 ));
             }
         }
+        warnings.extend(self.literal_star_warnings());
         if let Some(origin) = &grants.unconfined {
             warnings.push(format!(
                 "children are not confined ({origin}): they have all of this user's rights"

@@ -141,7 +141,8 @@ impl Request {
                 Location::parse(uri).err()
             }
             Self::Run { .. } | Self::Shell { .. } | Self::CpuInfo | Self::Team(_) => None,
-            Self::Net(_) | Self::Exec(_) | Self::Call(_) => None,
+            Self::Net(address) => super::net::malformation(address),
+            Self::Exec(_) | Self::Call(_) => None,
         }
     }
 

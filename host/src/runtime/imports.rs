@@ -5,7 +5,7 @@ use wasmtime_wasi::cli::{WasiCli, WasiCliView};
 use wasmtime_wasi::p2::bindings::cli;
 
 use super::worker::WorkerData;
-use crate::embed::{Interface, add_to_linker_sync};
+use crate::embed::{Interface, add_network_to_linker, add_to_linker_sync};
 
 /// What every program imports, by the start of its name.
 const BASICS: [&str; 4] = ["wasi:cli/", "wasi:clocks/", "wasi:io/", "wasi:random/random@"];
@@ -21,6 +21,7 @@ pub(super) fn linker_for(component: &Component) -> wasmtime::Result<Linker<Worke
     } else {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         add_to_linker_sync(&mut linker, Interface::ALL)?;
+        add_network_to_linker(&mut linker)?;
     }
     Ok(linker)
 }

@@ -1,0 +1,159 @@
+//! `wasi:sockets`: outgoing TCP, and nothing else.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use wasmtime::component::{HasData, Linker, Resource, ResourceTable};
+use wasmtime_wasi::WasiCtx;
+use wasmtime_wasi::p2::bindings::sockets::network::{
+    self, ErrorCode, IpAddressFamily, IpSocketAddress,
+};
+use wasmtime_wasi::p2::bindings::sockets::{instance_network, ip_name_lookup, tcp_create_socket};
+use wasmtime_wasi::p2::bindings::sync::sockets::{tcp, udp, udp_create_socket};
+use wasmtime_wasi::p2::{Network, SocketError, SocketResult, TcpSocket, UdpSocket};
+use wasmtime_wasi::sockets::{SocketAddrUse, WasiSockets, WasiSocketsCtx, WasiSocketsCtxView};
+
+use super::State;
+use super::lookup::{Answers, MAX_LOOKUPS};
+use super::task::Task;
+use crate::base::quota::Quota;
+use crate::bind::Has;
+use crate::net::Dialer;
+
+/// The name under which wasmtime-wasi defines the interface.
+const TCP_INTERFACE: &str = "wasi:sockets/tcp@0.2.12";
+
+/// Each takes one of the host's descriptors, and kernel buffers that no other limit counts.
+const MAX_SOCKETS: usize = 128;
+
+pub(super) struct Sockets {
+    wasi: WasiSocketsCtx,
+    /// Where in WASI's table the guest's sockets are, or were.
+    created: BTreeSet<u32>,
+    pub dialer: Dialer,
+    pub answers: Arc<Answers>,
+    pub lookups: Arc<Quota>,
+}
+
+impl Sockets {
+    fn new(dialer: &Dialer) -> Self {
+        let answers = Arc::<Answers>::default();
+        let asker = (dialer.clone(), answers.clone());
+        let mut wasi = WasiCtx::builder();
+        wasi.allow_tcp(true).allow_udp(false).socket_addr_check(move |address, purpose| {
+            let (dialer, answers) = asker.clone();
+            Box::pin(Task::start(is_allowed(dialer, answers, address, purpose)).result())
+        });
+        Self {
+            wasi: wasi.build().sockets().clone(),
+            created: BTreeSet::new(),
+            dialer: dialer.clone(),
+            answers,
+            lookups: Quota::new(MAX_LOOKUPS),
+        }
+    }
+}
+
+async fn is_allowed(
+    dialer: Dialer,
+    answers: Arc<Answers>,
+    address: SocketAddr,
+    purpose: SocketAddrUse,
+) -> bool {
+    match purpose {
+        // Wasmtime asks this before it connects. The guest's own binds never get this far.
+        SocketAddrUse::TcpBind => address.ip().is_unspecified() && address.port() == 0,
+        SocketAddrUse::TcpConnect => {
+            dialer.admit(address, &answers.names_of(address.ip())).await.is_ok()
+        }
+        _ => false,
+    }
+}
+
+/// What the interfaces that Lockgate implements itself work on.
+pub(super) struct SocketsView<'a> {
+    pub sockets: &'a mut Sockets,
+    pub table: &'a mut ResourceTable,
+}
+
+struct OwnSockets;
+
+impl HasData for OwnSockets {
+    type Data<'a> = SocketsView<'a>;
+}
+
+fn own_view<T: Has<State>>(data: &mut T) -> SocketsView<'_> {
+    let host = data.view();
+    let State { dialer, sockets, .. } = host.state;
+    let sockets = sockets.get_or_insert_with(|| Sockets::new(dialer).into());
+    SocketsView { sockets, table: host.table }
+}
+
+fn wasi_view<T: Has<State>>(data: &mut T) -> WasiSocketsCtxView<'_> {
+    let SocketsView { sockets, table } = own_view(data);
+    WasiSocketsCtxView { ctx: &mut sockets.wasi, table }
+}
+
+/// Defines all of `wasi:sockets`. No function waits, so these serve both kinds of linker.
+pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
+    network::add_to_linker::<T, WasiSockets>(linker, &Default::default(), wasi_view)?;
+    instance_network::add_to_linker::<T, WasiSockets>(linker, wasi_view)?;
+    tcp::add_to_linker::<T, WasiSockets>(linker, wasi_view)?;
+    udp::add_to_linker::<T, WasiSockets>(linker, wasi_view)?;
+    tcp_create_socket::add_to_linker::<T, OwnSockets>(linker, own_view)?;
+    udp_create_socket::add_to_linker::<T, OwnSockets>(linker, own_view)?;
+    ip_name_lookup::add_to_linker::<T, OwnSockets>(linker, own_view)?;
+
+    const DENIED: (Result<(), ErrorCode>,) = (Err(ErrorCode::AccessDenied),);
+    let mut tcp = linker.instance(TCP_INTERFACE)?;
+    tcp.func_wrap(
+        "[method]tcp-socket.start-bind",
+        |_, _: (Resource<TcpSocket>, Resource<Network>, IpSocketAddress)| Ok(DENIED),
+    )?;
+    tcp.func_wrap("[method]tcp-socket.start-listen", |_, _: (Resource<TcpSocket>,)| Ok(DENIED))
+}
+
+impl SocketsView<'_> {
+    fn wasi(&mut self) -> WasiSocketsCtxView<'_> {
+        WasiSocketsCtxView { ctx: &mut self.sockets.wasi, table: self.table }
+    }
+}
+
+impl tcp_create_socket::Host for SocketsView<'_> {
+    fn create_tcp_socket(&mut self, family: IpAddressFamily) -> SocketResult<Resource<TcpSocket>> {
+        let is_open = |&rep: &u32| self.table.get(&Resource::<TcpSocket>::new_borrow(rep)).is_ok();
+        self.sockets.created.retain(is_open);
+        if self.sockets.created.len() >= MAX_SOCKETS {
+            return Err(ErrorCode::NewSocketLimit.into());
+        }
+        let socket = self.wasi().create_tcp_socket(family)?;
+        self.sockets.created.insert(socket.rep());
+        Ok(socket)
+    }
+}
+
+impl udp_create_socket::Host for SocketsView<'_> {
+    fn create_udp_socket(&mut self, _: IpAddressFamily) -> SocketResult<Resource<UdpSocket>> {
+        Err(ErrorCode::AccessDenied.into())
+    }
+}
+
+impl network::Host for SocketsView<'_> {
+    fn convert_error_code(&mut self, error: SocketError) -> wasmtime::Result<ErrorCode> {
+        self.wasi().convert_error_code(error)
+    }
+
+    fn network_error_code(
+        &mut self,
+        error: Resource<wasmtime::Error>,
+    ) -> wasmtime::Result<Option<ErrorCode>> {
+        self.wasi().network_error_code(error)
+    }
+}
+
+impl network::HostNetwork for SocketsView<'_> {
+    fn drop(&mut self, network: Resource<Network>) -> wasmtime::Result<()> {
+        network::HostNetwork::drop(&mut self.wasi(), network)
+    }
+}

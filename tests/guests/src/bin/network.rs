@@ -1,0 +1,157 @@
+//! An ordinary client of `wasi:sockets` and `wasi:http`.
+
+use std::error::Error;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
+
+use lockgate_test_guests::{arg, scenarios};
+use wasip2::http::outgoing_handler::handle;
+use wasip2::http::types::{
+    Fields, FutureIncomingResponse, Method, OutgoingBody, OutgoingRequest, RequestOptions, Scheme,
+};
+use wasip2::sockets::network::{ErrorCode, IpAddressFamily};
+use wasip2::sockets::tcp_create_socket::create_tcp_socket;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+scenarios!(tcp, look_up, side_doors, get, post, impatient, hold_sockets, hold_requests, hoard);
+
+fn rest() -> impl Iterator<Item = String> {
+    std::env::args().skip(2)
+}
+
+/// Prints a line for each argument: what came of it, or the error.
+fn for_each_argument(attempt: impl Fn(&str) -> Result<String>) -> Result<()> {
+    for argument in rest() {
+        println!("{}", attempt(&argument).unwrap_or_else(|error| format!("{error:?}")));
+    }
+    Ok(())
+}
+
+fn tcp() -> Result<()> {
+    for_each_argument(|address| {
+        let fetch = || -> io::Result<String> {
+            let mut stream = TcpStream::connect(address)?;
+            stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+            io::read_to_string(stream)
+        };
+        Ok(match fetch() {
+            Ok(response) => response.rsplit("\r\n").next().unwrap().into(),
+            Err(error) => format!("{:?}", error.kind()),
+        })
+    })
+}
+
+fn look_up() -> Result<()> {
+    for_each_argument(|name| {
+        let found = (name, 0).to_socket_addrs().map(|mut all| all.next().unwrap().ip());
+        Ok(found.map_or("no address".into(), |address| address.to_string()))
+    })
+}
+
+fn side_doors() -> Result<()> {
+    for address in ["127.0.0.1:0", "[::1]:0"] {
+        assert_eq!(TcpListener::bind(address).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+        assert_eq!(UdpSocket::bind(address).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+    }
+    let unbound = create_tcp_socket(IpAddressFamily::Ipv4)?;
+    assert_eq!(unbound.start_listen(), Err(ErrorCode::AccessDenied));
+    Ok(())
+}
+
+fn request(url: &str) -> OutgoingRequest {
+    let (scheme, rest) = url.split_once("://").unwrap();
+    let (authority, path) = rest.split_at(rest.find('/').unwrap());
+    let request = OutgoingRequest::new(Fields::new());
+    request
+        .set_scheme(Some(if scheme == "http" { &Scheme::Http } else { &Scheme::Https }))
+        .unwrap();
+    request.set_authority(Some(authority)).unwrap();
+    request.set_path_with_query(Some(path)).unwrap();
+    request
+}
+
+/// The body of the response, after any redirects.
+fn text(future: FutureIncomingResponse) -> Result<String> {
+    future.subscribe().block();
+    let response = future.get().unwrap().unwrap()?;
+    if let Some(location) = response.headers().get("location").pop() {
+        return text(handle(request(str::from_utf8(&location)?), None)?);
+    }
+    let (body, mut text) = (response.consume().unwrap(), String::new());
+    body.stream().unwrap().read_to_string(&mut text).or(Err("the body failed"))?;
+    Ok(text)
+}
+
+fn get() -> Result<()> {
+    for_each_argument(|url| text(handle(request(url), None)?))
+}
+
+fn post() -> Result<()> {
+    let request = request(&arg::<String>(1));
+    request.set_method(&Method::Post).unwrap();
+    let body = request.body().unwrap();
+    let future = handle(request, None)?;
+    body.write().unwrap().write_all(&vec![b'x'; arg(2)])?;
+    OutgoingBody::finish(body, None)?;
+    println!("{}", text(future)?);
+    Ok(())
+}
+
+fn impatient() -> Result<()> {
+    for_each_argument(|url| {
+        let options = RequestOptions::new();
+        options.set_connect_timeout(Some(u64::MAX)).unwrap();
+        match url.ends_with("/stall") {
+            true => options.set_first_byte_timeout(Some(1_000_000)).unwrap(),
+            false => options.set_between_bytes_timeout(Some(1_000_000)).unwrap(),
+        }
+        text(handle(request(url), Some(options))?)
+    })
+}
+
+fn hold_sockets() -> Result<()> {
+    let create = || create_tcp_socket(IpAddressFamily::Ipv4);
+    let mut held = Vec::from_iter((0..1000).map_while(|_| create().ok()));
+    println!("{} {:?}", held.len(), create().unwrap_err().name());
+    held.pop();
+    Ok(create().map(drop)?)
+}
+
+/// Leaves as many requests open as may be, then tries one more before and after dropping them.
+fn hold_requests() -> Result<()> {
+    let send = |path: &str| handle(request(&format!("{}{path}", arg::<String>(1))), None);
+    let held = (0..arg::<u32>(2)).map(|_| send("/stall")).collect::<Vec<_>>();
+    println!("{:?}", text(send("/")?).unwrap_err());
+    drop(held);
+    // They end in the background.
+    while text(send("/")?).is_err() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    Ok(())
+}
+
+/// Keeps that many of one large thing.
+fn hoard() -> Result<()> {
+    let large = vec![b'x'; 30_000];
+    let path = format!("http://a/{}", str::from_utf8(&large)?);
+    assert!(request(&path).set_method(&Method::Other("X".repeat(65))).is_err());
+    let original = Fields::from_list(&[("a".into(), large.clone())])?;
+    let make = || -> Result<Box<dyn std::any::Any>> {
+        let fields = Fields::new();
+        match &*arg::<String>(1) {
+            "lists" => return Ok(Box::new(Fields::from_list(&original.entries())?)),
+            "clones" => return Ok(Box::new(original.clone())),
+            "paths" => return Ok(Box::new(request(&path))),
+            "bodies" => {
+                let request = OutgoingRequest::new(fields);
+                return Ok(Box::new((request.body(), request)));
+            }
+            "oversized" => fields.set("a", &[large.repeat(3)])?,
+            "set" => fields.set("a", std::slice::from_ref(&large))?,
+            _ => fields.append("a", &large)?,
+        }
+        Ok(Box::new(fields))
+    };
+    (0..arg::<u32>(2)).map(|_| make()).collect::<Result<Vec<_>>>().map(drop)
+}
