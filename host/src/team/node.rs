@@ -6,10 +6,12 @@ use crate::base::text;
 
 /// Each launcher's variables for a process's index and the count. The innermost launcher comes first:
 /// torchrun and mpirun are often started inside a Slurm job.
-const LAUNCHERS: [(&str, &str); 3] = [
+const LAUNCHERS: [(&str, &str); 4] = [
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("PMI_RANK", "PMI_SIZE"),
+    // Not `SLURM_NTASKS`: an sbatch script has that too, and runs only once.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ];
 
 /// This process's place among those of a cluster job. The default is 0 of 1.
@@ -30,7 +32,7 @@ impl Node {
         Ok(Self { index, count })
     }
 
-    /// Reads the variables that torchrun, Open MPI or Slurm set.
+    /// Reads the variables that torchrun, Open MPI, MPICH or `srun` set.
     pub fn from_env() -> Result<Self> {
         for (index, count) in LAUNCHERS {
             if let (Ok(i), Ok(n)) = (env::var(index), env::var(count)) {
@@ -39,6 +41,12 @@ impl Node {
                 };
                 return format!("{i}/{n}").parse().map_err(named);
             }
+        }
+        if env::var_os("SLURM_PROCID").is_some() {
+            fail!(
+                NotFound,
+                "no launcher started this: a Slurm batch script runs only once, so start it with srun"
+            );
         }
         let pairs = LAUNCHERS.map(|(index, count)| format!("{index} and {count}")).join(", or ");
         fail!(

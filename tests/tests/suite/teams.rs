@@ -132,11 +132,14 @@ fn a_node_learns_its_place_from_a_flag_or_a_launcher() {
     };
     for (index, count) in [
         ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-        ("SLURM_PROCID", "SLURM_NTASKS"),
+        ("PMI_RANK", "PMI_SIZE"),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
         ("RANK", "WORLD_SIZE"),
     ] {
         assert_eq!(launched(&[(index, "3"), (count, "4")]).ok(), "3/4 75..100 [4, 5]\n");
         launched(&[(index, "4"), (count, "4")]).ends(125, index);
     }
     launched(&[]).ends(125, "no launcher");
+    let batch_script = launched(&[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "4")]);
+    assert_eq!(batch_script.ends(125, "start it with srun").text(), "");
 }
