@@ -23,8 +23,10 @@ const MAKERS: &[(u8, &str, PartNames)] = &[
         (0xd46, "Cortex-A510"), (0xd47, "Cortex-A710"), (0xd48, "Cortex-X2"), (0xd49, "Neoverse-N2"),
         (0xd4a, "Neoverse-E1"), (0xd4b, "Cortex-A78C"), (0xd4c, "Cortex-X1C"), (0xd4d, "Cortex-A715"),
         (0xd4e, "Cortex-X3"), (0xd4f, "Neoverse-V2"), (0xd80, "Cortex-A520"), (0xd81, "Cortex-A720"),
-        (0xd82, "Cortex-X4"), (0xd84, "Neoverse-V3"), (0xd85, "Cortex-X925"), (0xd87, "Cortex-A725"),
-        (0xd8e, "Neoverse-N3"),
+        (0xd82, "Cortex-X4"), (0xd83, "Neoverse-V3AE"), (0xd84, "Neoverse-V3"), (0xd85, "Cortex-X925"),
+        (0xd87, "Cortex-A725"), (0xd88, "Cortex-A520AE"), (0xd89, "Cortex-A720AE"), (0xd8a, "C1-Nano"),
+        (0xd8b, "C1-Pro"), (0xd8c, "C1-Ultra"), (0xd8e, "Neoverse-N3"), (0xd8f, "Cortex-A320"),
+        (0xd90, "C1-Premium"),
     ]),
     (0x42, "Broadcom", &[(0x00f, "Brahma-B15"), (0x100, "Brahma-B53"), (0x516, "Vulcan")]),
     (0x43, "Cavium", &[(0x0a1, "ThunderX"), (0x0a2, "ThunderX 81xx"), (0x0a3, "ThunderX 83xx"), (0x0af, "ThunderX2")]),
@@ -49,7 +51,7 @@ const MAKERS: &[(u8, &str, PartNames)] = &[
 
 /// The "little" designs, which are slower than their neighbours whatever their clock rate.
 const EFFICIENCY_PARTS: &[(u8, &[u16])] = &[
-    (ARM, &[0xc05, 0xc07, 0xd01, 0xd02, 0xd03, 0xd04, 0xd05, 0xd46, 0xd80]),
+    (ARM, &[0xc05, 0xc07, 0xd01, 0xd02, 0xd03, 0xd04, 0xd05, 0xd46, 0xd80, 0xd88, 0xd8a, 0xd8f]),
     (0x51, &[0x801, 0x803, 0x805]),
     (0x61, &[0x022, 0x024, 0x028, 0x032]),
 ];

@@ -102,6 +102,21 @@ fn hybrid_x86_has_its_fast_cores_first() {
         ("sys/devices/cpu_core/cpus", "4-5"),
     ];
     assert_eq!(describe(&tree(files))["clusters"], json!([[4, 5], [0, 1, 2, 3]]));
+    let low_power = [("$CPU/online", "0-7"), ("sys/devices/cpu_lowpower/cpus", "6-7")];
+    let found = describe(&tree(files.into_iter().chain(low_power)));
+    assert_eq!(found["clusters"], json!([[4, 5], [0, 1, 2, 3], [6, 7]]));
+}
+
+#[test]
+fn recent_arm_parts_have_names_and_the_little_ones_come_last() {
+    let parts = [0xd88, 0xd8a, 0xd8f, 0xd83, 0xd89, 0xd8b, 0xd8c, 0xd90];
+    let dir = arm(&parts.map(|part| (0x41, part, 0)));
+    let machine = Machine::from_sysroot(dir.path(""));
+    let names = Vec::from_iter(machine.cpus.iter().filter_map(|cpu| cpu.model.as_deref()));
+    let expected =
+        "Cortex-A520AE C1-Nano Cortex-A320 Neoverse-V3AE Cortex-A720AE C1-Pro C1-Ultra C1-Premium";
+    assert_eq!(names.join(" ").replace("Arm ", ""), expected);
+    assert_eq!(describe(&dir)["clusters"], json!([[3], [4], [5], [6], [7], [0], [1], [2]]));
 }
 
 fn arm_clause((id, (implementer, part, variant)): (usize, &(u8, u16, u8))) -> String {
