@@ -177,7 +177,8 @@ impl<L: Logic> Pending<L> {
         if !self.ticket.is_answered() {
             let _asleep =
                 deadline.is_none().then(|| member.roster().sleep(member.id(), self.ticket.clone()));
-            answer = wait::unless(expiry(deadline), self.ticket.collect()).await;
+            let answered = wait::unless(expiry(deadline), self.ticket.collect());
+            answer = wait::on(|| self.ticket.object.describe(), answered).await;
         }
         self.concluded = true;
         match answer.or_else(|| lock(&self.ticket.slot).answer.take()) {
