@@ -1,14 +1,16 @@
 //! `cpus`: prints the machine as a guest sees it.
 
 use std::fmt::Display;
+use std::io::{self, Write};
 
 use lockgate_guest::cpu::{CacheKind, Machine};
-use lockgate_guest::{Result, team};
+use lockgate_guest::{Result, Stdout, team};
 
 fn main() -> Result<()> {
     let machine = Machine::open()?;
+    let mut out = Stdout::lock();
     if team::worker().index == 0 {
-        describe(&machine);
+        describe(&machine, &mut out)?;
     }
     let here = machine.summary();
     let facts = [
@@ -17,17 +19,17 @@ fn main() -> Result<()> {
         fact("L1d", here.l1d_bytes),
         fact("L2", here.l2_bytes),
     ];
-    println!("worker {}: {}", team::worker().index, join(facts));
-    Ok(())
+    writeln!(out, "worker {}: {}", team::worker().index, join(facts))?;
+    Ok(out.flush()?)
 }
 
-fn describe(machine: &Machine) {
+fn describe(machine: &Machine, out: &mut Stdout) -> io::Result<()> {
     let cpus = machine.cpus();
-    println!("architecture: {}", machine.architecture());
-    println!("cpus: {}", cpus.len());
-    println!("parallelism: {}", machine.parallelism());
-    println!("threads-hint: {}", machine.threads_hint());
-    println!("clusters: {:?}", machine.clusters());
+    writeln!(out, "architecture: {}", machine.architecture())?;
+    writeln!(out, "cpus: {}", cpus.len())?;
+    writeln!(out, "parallelism: {}", machine.parallelism())?;
+    writeln!(out, "threads-hint: {}", machine.threads_hint())?;
+    writeln!(out, "clusters: {:?}", machine.clusters())?;
     for cpu in cpus {
         let facts = [
             cpu.model,
@@ -39,7 +41,7 @@ fn describe(machine: &Machine) {
             fact("target", machine.target(cpu.id)),
             (!cpu.usable).then(|| "not usable".into()),
         ];
-        println!("cpu {}: {}", cpu.id, join(facts));
+        writeln!(out, "cpu {}: {}", cpu.id, join(facts))?;
     }
     for cache in machine.caches() {
         let letter = match cache.kind {
@@ -47,9 +49,9 @@ fn describe(machine: &Machine) {
             CacheKind::Instruction => "i",
             CacheKind::Unified => "",
         };
-        println!("L{}{letter}: {} bytes for cpus {:?}", cache.level, cache.size, cache.cpus);
+        writeln!(out, "L{}{letter}: {} bytes for cpus {:?}", cache.level, cache.size, cache.cpus)?;
     }
-    println!("features: {}", machine.features().join(" "));
+    writeln!(out, "features: {}", machine.features().join(" "))
 }
 
 fn fact(name: &str, value: Option<impl Display>) -> Option<String> {

@@ -1,8 +1,8 @@
 //! `slice URI OFFSET SIZE [--align N] [--map]`: writes that range of a file to stdout.
 
-use std::io::{self, Write};
+use std::io::Write;
 
-use lockgate_guest::{Error, ErrorKind, Loader, Result};
+use lockgate_guest::{Error, ErrorKind, Loader, Result, Stdout};
 
 const USAGE: &str = "usage: slice URI OFFSET SIZE [--align N] [--map]";
 /// So that memory stays the same for a range of any size.
@@ -24,7 +24,7 @@ fn main() -> Result<()> {
         let message = format!("{size} bytes at {offset} end past the file's {}", file.size());
         return Err(Error::new(ErrorKind::OutOfRange, message));
     };
-    let mut stdout = io::stdout().lock();
+    let mut stdout = Stdout::lock();
     for start in (offset..end).step_by(WINDOW as usize) {
         let length = (end - start).min(WINDOW) as usize;
         let bytes = if map { file.map(start, length) } else { file.load(start, length) }?;

@@ -26,6 +26,7 @@ mod direct;
 mod error;
 mod loader;
 pub mod process;
+mod stdout;
 mod stream;
 pub mod sync;
 pub mod team;
@@ -38,6 +39,7 @@ pub use wasip2::io::poll::Pollable;
 
 pub use error::{Error, ErrorKind, Result};
 pub use loader::{Buffer, Cursor, Loader};
+pub use stdout::Stdout;
 pub use stream::{Reader, Writer};
 
 mod bindings {

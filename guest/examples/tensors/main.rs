@@ -3,10 +3,10 @@
 mod header;
 mod stats;
 
-use std::io::{self, BufWriter, Write};
+use std::io::Write;
 
 use lockgate_guest::sync::{Channel, Counter};
-use lockgate_guest::{Error, ErrorKind, Loader, Result, team};
+use lockgate_guest::{Error, ErrorKind, Loader, Result, Stdout, team};
 
 use header::Tensor;
 use stats::Stats;
@@ -39,7 +39,7 @@ fn main() -> Result<()> {
         let mut numbered =
             std::iter::from_fn(|| results.receive().transpose()).collect::<Result<Vec<_>>>()?;
         numbered.sort_unstable();
-        let mut stdout = BufWriter::new(io::stdout().lock());
+        let mut stdout = Stdout::lock();
         numbered.iter().try_for_each(|message| stdout.write_all(&message[size_of::<u32>()..]))?;
         stdout.flush()?;
     }

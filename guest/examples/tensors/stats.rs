@@ -46,6 +46,8 @@ impl Stats {
             Dtype::BF16 => self.floats(bytes, |pair| bf16::from_le_bytes(pair).to_f32_const()),
             Dtype::F8_E5M2 => self.floats(bytes, |[byte]| f16::from_le_bytes([0, byte]).to_f32()),
             Dtype::F8_E4M3 => self.floats(bytes, |[byte]| from_e4m3(byte)),
+            Dtype::F8_E4M3FNUZ => self.floats(bytes, |[byte]| from_fnuz(byte, 3)),
+            Dtype::F8_E5M2FNUZ => self.floats(bytes, |[byte]| from_fnuz(byte, 2)),
             Dtype::F8_E8M0 => self.floats(bytes, |[byte]| from_e8m0(byte)),
             _ => return false,
         }
@@ -103,6 +105,20 @@ fn from_e4m3(byte: u8) -> f32 {
         _ => (8.0 + fraction) * 2f32.powi(exponent - 10),
     };
     if byte >> 7 == 0 { magnitude } else { -magnitude }
+}
+
+/// A format with no infinity, whose only NaN takes the place of negative zero. Its bias is one more
+/// than usual.
+fn from_fnuz(byte: u8, fraction_bits: i32) -> f32 {
+    let (one, bias) = (1u8 << fraction_bits, 1 << (6 - fraction_bits));
+    let (exponent, fraction) = (i32::from((byte & 0x7f) / one), byte % one);
+    let digits = if exponent == 0 { fraction } else { one + fraction };
+    let magnitude = f32::from(digits) * 2f32.powi(exponent.max(1) - bias - fraction_bits);
+    match byte {
+        ..0x80 => magnitude,
+        0x80 => f32::NAN,
+        _ => -magnitude,
+    }
 }
 
 /// A bare exponent.

@@ -5,12 +5,12 @@
 mod counts;
 mod merge;
 
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use lockgate_guest::process::{Command, Stdio};
 use lockgate_guest::sync::Counter;
-use lockgate_guest::{Cursor, Error, ErrorKind, Loader, Reader, Result, team};
+use lockgate_guest::{Cursor, Error, ErrorKind, Loader, Reader, Result, Stdout, team};
 
 use counts::{Counts, is_space};
 
@@ -40,7 +40,7 @@ fn main() -> Result<()> {
         }
     }
     if let Some(counts) = merge::merge(counts)? {
-        counts.print(top, BufWriter::with_capacity(64 << 10, io::stdout().lock()))?;
+        counts.print(top, Stdout::lock())?;
         std::mem::forget(counts);
     }
     Ok(())

@@ -38,10 +38,7 @@ impl Buffer {
         fill: impl FnOnce(*mut [u8]) -> Result<()>,
     ) -> Result<Self> {
         let space = length.checked_add(skip).and_then(|size| Space::new(size, align));
-        let space = space.ok_or_else(|| {
-            let message = format!("this worker has no room for {length} more bytes: load less at once, or raise --max-memory");
-            Error::new(ErrorKind::LimitExceeded, message)
-        })?;
+        let space = space.ok_or_else(|| no_room(length))?;
         let start = space.start.wrapping_add(skip);
         fill(ptr::slice_from_raw_parts_mut(start, length))?;
         Ok(Self { start, length, _space: space })
@@ -111,6 +108,18 @@ impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Buffer({} bytes at {:p})", self.length, self.start)
     }
+}
+
+fn no_room(length: usize) -> Error {
+    const ADDRESSABLE: u64 = 1 << 32;
+    let held = grow(0).unwrap_or(0) as u64 * WASM_PAGE as u64;
+    let advice = if held + length as u64 > ADDRESSABLE {
+        "a guest can address only 4 GiB, whatever its limit, so load less at once or use more workers"
+    } else {
+        "load less at once, or raise --max-memory"
+    };
+    let message = format!("this worker has no room for {length} more bytes: {advice}");
+    Error::new(ErrorKind::LimitExceeded, message)
 }
 
 /// Memory from the allocator or, where that cannot describe so much, straight from `memory.grow`.

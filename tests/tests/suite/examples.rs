@@ -111,6 +111,23 @@ fn slice_writes_exactly_its_range() {
     dir.lockgate("run --allow-read data @slice data 0 1 --align 3").ends(1, "invalid-argument");
 }
 
+#[test]
+fn no_example_complains_when_its_reader_leaves() {
+    let dir = Dir::new();
+    dir.file("m", safetensors(&[("one", "U8", 1, vec![1])])).bash("seq 300000 > n").ok();
+    for example in
+        ["@wordfreq --top 0 n", "@slice n 0 1900000", "@tensors m", "@cpus", "@pipe cat n"]
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let grants = "--allow-read . --allow-cpu-info --allow-run 'cat n'";
+        let ended = dir.command(&format!("run -w 2 {grants} {example}")).stdout(writer).output();
+        let ended = ended.unwrap();
+        assert_eq!(String::from_utf8_lossy(&ended.stderr), "", "{example}");
+        assert!(ended.status.success(), "{example}");
+    }
+}
+
 fn safetensors(tensors: &[(&str, &str, usize, Vec<u8>)]) -> Vec<u8> {
     let (mut header, mut data) =
         (serde_json::json!({ "__metadata__": { "format": "pt" } }), vec![]);
@@ -132,6 +149,10 @@ fn tensors_knows_each_type() {
         ("bf16", "BF16", 2, vec![0x80, 0x3f, 0x40, 0x40]),
         ("e4m3", "F8_E4M3", 2, vec![0x7e, 0xb8]),
         ("e5m2", "F8_E5M2", 1, vec![0x3e]),
+        ("fnuz4", "F8_E4M3FNUZ", 2, vec![0x7f, 0xc0]),
+        ("fnuz4 nan", "F8_E4M3FNUZ", 2, vec![0, 0x80]),
+        ("fnuz4 tiny", "F8_E4M3FNUZ", 1, vec![1]),
+        ("fnuz5", "F8_E5M2FNUZ", 2, vec![0x7f, 0xc2]),
         ("i64", "I64", 2, [i64::MIN, i64::MAX].map(i64::to_le_bytes).concat()),
         ("i8", "I8", 3, vec![0xff, 0, 4]),
         ("mask", "BOOL", 4, vec![1, 0, 0, 0]),
@@ -144,6 +165,10 @@ e4m3\t-1.0\t448.0\t223.5
 e5m2\t1.5\t1.5\t1.5
 f16\t-4.0\t1.0\t-1.5
 f32\t1.0\t9999.0\t5000.0
+fnuz4\t-1.0\t240.0\t119.5
+fnuz4 nan\tNaN\tNaN\tNaN
+fnuz4 tiny\t0.0009765625\t0.0009765625\t0.0009765625
+fnuz5\t-1.5\t57344.0\t28671.25
 i64\t-9223372036854775808\t9223372036854775807\t0.0
 i8\t-1\t4\t1.0
 mask\t0\t1\t0.25

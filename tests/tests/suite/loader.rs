@@ -96,17 +96,41 @@ fn eight_workers_share_a_descriptor_and_leave_it_as_it_was() {
 fn only_a_sealed_memfd_is_mapped() {
     for (seals, verdict) in [
         (SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_SHRINK, Verdict::Allow),
+        (SealFlag::F_SEAL_WRITE, Verdict::Deny),
+        (SealFlag::F_SEAL_SHRINK, Verdict::Deny),
         (SealFlag::empty(), Verdict::Deny),
     ] {
         let flags = MFdFlags::MFD_ALLOW_SEALING | MFdFlags::MFD_CLOEXEC;
-        let mut file = File::from(memfd_create("data", flags).unwrap());
+        let mut file = File::from(memfd_create("only-if-sealed", flags).unwrap());
         file.write_all(&pattern(0, SIZE)).unwrap();
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).unwrap();
         let policy = Policy::builder().fd(3, file).build().unwrap();
         assert_eq!(policy.check(&Request::Map("fd:///3".into())).verdict, verdict);
         let run = Run::new(&guest("loads"), &policy).workers(2).args(["private_writes", "fd:///3"]);
         assert!(run.stderr(&Output::stderr().unwrap()).run().unwrap().success());
+
+        let run = Run::new(&guest("loads"), &policy).args(["hold_mapped", "fd:///3"]);
+        let step = run.native().barrier("host", 2).unwrap();
+        let running = std::thread::spawn(|| run.run().unwrap());
+        step.wait(None).unwrap();
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        step.wait(None).unwrap();
+        assert!(running.join().unwrap().success());
+        assert_eq!(maps.contains("/memfd:only-if-sealed"), verdict == Verdict::Allow, "{seals:?}");
     }
+}
+
+#[test]
+fn only_a_limit_that_can_be_raised_is_advised() {
+    let dir = Dir::new();
+    File::create(dir.path("sparse")).unwrap().set_len(5 << 30).unwrap();
+    let refusal = |limit: &str, size: u32| {
+        let line = format!("run --max-memory {limit} --allow-map . @loads no_room sparse {size}");
+        dir.lockgate(&line).ends(1, "no room").stderr.clone()
+    };
+    assert!(refusal("64MiB", 1 << 30).contains("raise --max-memory"));
+    let at_ceiling = refusal("16GiB", u32::MAX - 4096);
+    assert!(at_ceiling.contains("only 4 GiB") && !at_ceiling.contains("--max-memory"));
 }
 
 #[test]

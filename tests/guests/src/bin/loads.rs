@@ -14,6 +14,8 @@ scenarios!(
     private_writes,
     sum,
     huge,
+    no_room,
+    hold_mapped,
     many_mappings,
     swapped_link,
 );
@@ -170,6 +172,21 @@ fn huge() -> Result<()> {
         assert_pattern(buffer.window(0..8192), offset);
         assert_pattern(buffer.window(size - 8192..size), offset + size as u64 - 8192);
     }
+    Ok(())
+}
+
+fn no_room() -> Result<()> {
+    let file = open(1)?;
+    file.map(0, arg(2)).map(drop)
+}
+
+/// Stays, with the file mapped, until native code has crossed a barrier twice.
+fn hold_mapped() -> Result<()> {
+    let (file, host) = (open(1)?, Barrier::open("host", 2)?);
+    let mapped = file.map(0, file.size() as usize)?;
+    host.wait()?;
+    host.wait()?;
+    assert_pattern(&mapped, 0);
     Ok(())
 }
 
