@@ -55,7 +55,7 @@ pub(crate) fn duration(timeout: Timeout) -> Option<Duration> {
 }
 
 /// How a call that has to wait does so.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Waiting {
     ParkThread,
     Yield,

@@ -26,6 +26,7 @@ pub(crate) struct Setup {
     pub member: Member,
     pub worker: u32,
     pub node: Node,
+    pub watch_children: bool,
 }
 
 /// The part of one guest's state that belongs to no single capability.

@@ -8,13 +8,16 @@ mod limit_table;
 mod printable;
 
 mod check;
+mod compile;
 mod cpu_info;
+mod ending;
 mod inspect;
 mod notices;
 mod policy_flags;
 mod run;
 mod show;
 mod signals;
+mod stats;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -39,15 +42,14 @@ Examples:
 #[derive(Parser)]
 #[command(name = "lockgate", version, after_help = EXAMPLES, defer = true)]
 enum Command {
-    /// Run a WASI 0.2 command component, with nothing reachable but what is granted
+    /// Run a WASI 0.2 component or a preview 1 module, with nothing reachable but what is granted
     Run(Box<run::Options>),
     /// Answer one request as a run would, or test a policy and list all that it grants
     Check(Box<check::Options>),
-    /// List what a component imports and the flags that each import needs, running nothing
-    Inspect {
-        /// A .wasm file
-        component: PathBuf,
-    },
+    /// List what a file imports and the flags that each import needs, running nothing
+    Inspect(inspect::Options),
+    /// Compile files into the code cache, so that their first run starts at once
+    Compile(compile::Options),
     /// Describe this machine's CPUs
     CpuInfo(cpu_info::Options),
     /// Write the lockgate:sys WIT package, for a bindings generator
@@ -65,7 +67,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let is_run = env::args_os().nth(1).is_some_and(|command| command == "run");
-    let failure = if is_run { run::NOT_STARTED } else { ERROR };
+    let failure = if is_run { ending::NOT_STARTED } else { ERROR };
     let message = match Command::try_parse().map(execute) {
         Ok(Ok(code)) => return code.into(),
         Ok(Err(error)) => format!("lockgate: {}\n", describe_error(&error)),
@@ -80,7 +82,8 @@ fn execute(command: Command) -> Result<u8> {
     let (report, code) = match command {
         Command::Run(options) => return run::run(*options),
         Command::Check(options) => check::report(*options)?,
-        Command::Inspect { component } => (inspect::report(&component)?, 0),
+        Command::Inspect(options) => (inspect::report(&options)?, 0),
+        Command::Compile(options) => return compile::fill_cache(&options).map(|()| 0),
         Command::CpuInfo(options) => (cpu_info::report(&options)?, 0),
         Command::Wit { dir } => return write_wit(&dir).map(|()| 0),
         Command::Completions { shell } => {

@@ -1,26 +1,26 @@
 //! `lockgate run`
 
-use std::io;
+use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lockgate::{AuditLog, Input, Machine, Node, Outcome, Output, Report, Run, Runtime};
+use lockgate::{AuditLog, Input, Machine, Node, Output, Policy, Report, Run};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::O_APPEND;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 
-use crate::notices::{Notices, Once};
+use crate::compile::{self, CompileFlags};
+use crate::ending::{self, NOT_STARTED};
+use crate::notices::{self, Notices, Once};
 use crate::policy_flags::PolicyFlags;
 use crate::show::describe_error;
 use crate::signals;
-
-const TIMED_OUT: u8 = 124;
-pub const NOT_STARTED: u8 = 125;
-const TRAPPED: u8 = 134;
+use crate::stats::{self, ReportFile};
 
 /// How long the host's last words may wait for a full stderr.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -50,9 +50,20 @@ pub struct Options {
     /// Let the other workers go on after one fails
     #[arg(long)]
     keep_going: bool,
-    /// This process's place in a cluster job; auto asks Open MPI, Slurm or torchrun
-    #[arg(long, value_name = "I/N|auto", default_value = "0/1", value_parser = parse_node)]
-    node: Node,
+    /// This process's place in a cluster job; auto asks the launcher
+    #[arg(long, value_name = "I/N|auto", value_parser = parse_node)]
+    node: Option<Node>,
+    /// Call this export in place of main and print its result, both in WAVE
+    #[arg(long, value_name = "'NAME(ARGS)'")]
+    invoke: Option<String>,
+    /// Print each worker's time, memory and traffic at the end
+    #[arg(long)]
+    stats: bool,
+    /// Write the outcome and the same figures as JSON; %n stands for the node's index
+    #[arg(long, value_name = "FILE")]
+    report: Option<String>,
+    #[command(flatten)]
+    compiling: CompileFlags,
     /// Log each open and close, and how many bytes were mapped and read
     #[arg(short, long)]
     verbose: bool,
@@ -75,24 +86,55 @@ pub fn run(options: Options) -> Result<u8> {
     signals::prepare_process()?;
     let notices = Notices(Output::stderr()?);
     notices.show_library_log(options.verbose);
-    let code = match start(options, &notices) {
-        Ok(report) => conclude(&report, &notices),
-        Err(error) => {
-            notices.say(describe_error(&error));
-            NOT_STARTED
-        }
-    };
+    let node = options.node.unwrap_or_else(|| lone_node(&notices));
+    if node.count() > 1 {
+        notices::name_node(node.index());
+    }
+    let code = run_and_report(options, node, &notices).unwrap_or_else(|error| {
+        notices.say(describe_error(&error));
+        NOT_STARTED
+    });
     let _ = notices.0.drain(LAST_WORDS);
     Ok(code)
 }
 
-fn start(options: Options, notices: &Notices) -> Result<Report> {
+fn lone_node(notices: &Notices) -> Node {
+    if let Ok(launched) = Node::from_env()
+        && launched.count() > 1
+    {
+        notices.say(format_args!(
+            "warning: a launcher started {} copies, and with no --node each does the whole job: add --node auto, or --node 0/1 if you mean it",
+            launched.count()
+        ));
+    }
+    Node::default()
+}
+
+fn run_and_report(options: Options, node: Node, notices: &Notices) -> Result<u8> {
+    let path = options.report.as_ref().map(|it| it.replace("%n", &node.index().to_string()));
+    let report_file = path.map(PathBuf::from).map(ReportFile::create).transpose()?;
+    let shows_stats = options.stats;
+    let report = start(options, node, notices)?;
+    let code = ending::conclude(&report, node, notices);
+    if shows_stats {
+        notices.0.clone().write_all(stats::table(&report).as_bytes()).ok();
+    }
+    report_file.map_or(Ok(()), |file| file.write(&report, node, code))?;
+    Ok(code)
+}
+
+fn start(options: Options, node: Node, notices: &Notices) -> Result<Report> {
     let (component, args) = options.command.split_first().context("name a component")?;
-    let audit_path = options.grants.audit_path(options.node);
+    let audit_path = options.grants.audit_path(node);
     let policy = options.grants.policy()?;
+    let reservation = memory_reservation(&policy, options.workers)?;
+    let runtime = options.compiling.runtime().memory_reservation(reservation).build()?;
+    let guest = match &options.invoke {
+        Some(call) => runtime.load_call(component, call),
+        None => runtime.load(component),
+    };
     // Unmapping its code just before the process exits would only take time.
-    let guest =
-        ManuallyDrop::new(Runtime::new()?.load(component).with_context(|| component.clone())?);
+    let guest = ManuallyDrop::new(guest.map_err(|it| compile::explain(component.as_ref(), it))?);
 
     let denials = Once::new(notices);
     let mut run = Run::new(&guest, &policy)
@@ -100,7 +142,7 @@ fn start(options: Options, notices: &Notices) -> Result<Report> {
         .workers(options.workers)
         .pin(options.pin)
         .keep_going(options.keep_going)
-        .node(options.node)
+        .node(node)
         .stdin(Input::stdin()?)
         .stdout(&stdout(&notices.0)?)
         .stderr(&notices.0)
@@ -125,6 +167,17 @@ fn start(options: Options, notices: &Notices) -> Result<Report> {
     Ok(run.cancel_when_readable(signals::catch_interrupts()?).run()?)
 }
 
+/// Code is fastest with 4 GiB of address space for each memory. Where `ulimit -v` leaves no room for
+/// that, a memory gets only what it may use.
+fn memory_reservation(policy: &Policy, workers: u32) -> Result<u64> {
+    /// The host's own needs, and a worker's memory with its guard regions, stacks and heap.
+    const HOST: u64 = 1 << 30;
+    const WORKER: u64 = (4 << 30) + (256 << 20);
+    let (address_space, _) = getrlimit(Resource::RLIMIT_AS)?;
+    let is_short = address_space < HOST + u64::from(workers) * WORKER;
+    Ok(if is_short { policy.limits().memory } else { u64::MAX })
+}
+
 fn is_overwritten_by_output(path: &Path) -> bool {
     let Ok(log) = path.metadata() else { return false };
     [io::stdout().as_fd(), io::stderr().as_fd()].into_iter().any(|stream| {
@@ -139,25 +192,4 @@ fn stdout(stderr: &Output) -> io::Result<Output> {
     let (out, err) = (fstat(io::stdout())?, fstat(io::stderr())?);
     let is_same = (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino);
     if is_same { Ok(stderr.clone()) } else { Output::stdout() }
-}
-
-fn conclude(report: &Report, notices: &Notices) -> u8 {
-    let mut said: Vec<&Outcome> = Vec::new();
-    for (index, outcome) in report.workers.iter().enumerate() {
-        if matches!(outcome, Outcome::Trapped(_) | Outcome::NotStarted(_))
-            && !said.contains(&outcome)
-        {
-            notices.say(format_args!("worker {index} {outcome}"));
-            said.push(outcome);
-        }
-    }
-    match report.outcome {
-        Outcome::Exited(code) => code,
-        Outcome::Trapped(_) => TRAPPED,
-        Outcome::TimedOut => {
-            notices.say("the run timed out: see --timeout");
-            TIMED_OUT
-        }
-        _ => signals::exit_code().unwrap_or(NOT_STARTED),
-    }
 }

@@ -96,8 +96,16 @@ impl CtxBuilder {
 
     /// Fails if the team has no such worker, or that worker has already joined.
     pub fn build(self) -> Result<LockgateCtx> {
-        let GuestOptions { stdin, stdout, stderr, node, cancel, observers, approver } =
-            self.options;
+        let GuestOptions {
+            stdin,
+            stdout,
+            stderr,
+            node,
+            cancel,
+            observers,
+            approver,
+            watch_children,
+        } = self.options;
         let (team, worker) = self.place.unwrap_or_else(|| (Team::new(1), 0));
         let member = team.objects.join_as_worker(worker)?;
         team.objects.limit_shared_bytes(&self.policy);
@@ -112,7 +120,18 @@ impl CtxBuilder {
         let gate = Gate::new(self.policy, auditor, approvals);
         let component = self.component;
         let usage = Arc::default();
-        let setup = Setup { gate, cancel, usage, stdio, team, component, member, worker, node };
+        let setup = Setup {
+            gate,
+            cancel,
+            usage,
+            stdio,
+            team,
+            component,
+            member,
+            worker,
+            node,
+            watch_children,
+        };
         Ok(LockgateCtx {
             common: Common::new(&setup),
             states: States::new(&setup),

@@ -5,6 +5,7 @@ mod context;
 mod linker;
 mod network;
 mod options;
+mod wasi;
 mod wit;
 
 pub use capabilities::Interface;
@@ -14,3 +15,4 @@ pub use network::add_network_to_linker;
 pub use wit::WIT_FILES;
 
 pub(crate) use options::{GuestOptions, guest_option_methods};
+pub(crate) use wasi::{imports_network, link_imports};

@@ -13,6 +13,7 @@ pub(crate) struct GuestOptions {
     pub cancel: CancelToken,
     pub observers: Vec<Observer>,
     pub approver: Option<Approver>,
+    pub watch_children: bool,
 }
 
 /// Defines the builder methods for an `options` field.
@@ -42,8 +43,9 @@ macro_rules! guest_option_methods {
             self
         }
 
-        /// Lets `token` cancel: a [`Run`](crate::Run) ends, and a guest in a store of your own traps
-        /// in any Lockgate call that can wait.
+        /// Lets `token` cancel: a [`Run`](crate::Run) ends, every call of a
+        /// [`Plugin`](crate::Plugin) fails from then on, and a guest in a store of your own traps in
+        /// any Lockgate call that can wait.
         pub fn cancel_token(mut self, token: &$crate::wait::CancelToken) -> Self {
             self.options.cancel = token.clone();
             self
@@ -56,6 +58,13 @@ macro_rules! guest_option_methods {
             observer: impl Fn(&$crate::gate::AuditEvent) -> std::io::Result<()> + Send + Sync + 'static,
         ) -> Self {
             self.options.observers.push(std::sync::Arc::new(observer));
+            self
+        }
+
+        /// Reports to the observers what children and their descendants open, start and are refused,
+        /// and applies `may-run`. It slows children down, and is no part of their confinement.
+        pub fn watch_children(mut self, watch: bool) -> Self {
+            self.options.watch_children = watch;
             self
         }
 

@@ -144,7 +144,7 @@ impl Mappings {
     }
 
     /// Fails if the guest may have seen anything but the files as they were when first mapped.
-    pub fn verify(self) -> Result<(), String> {
+    pub fn verify(&self) -> Result<(), String> {
         for MappedFile { file, uri, version: mapped } in self.files.values() {
             let now = file.metadata().ok().map(|metadata| version(&metadata));
             if now != Some(*mapped) {

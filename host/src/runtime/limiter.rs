@@ -1,6 +1,11 @@
-//! Holds all of a worker's memories and tables to one budget.
+//! Holds all of a guest's memories and tables to one budget.
+
+use std::sync::Arc;
 
 use wasmtime::ResourceLimiter;
+
+use super::engine::MEMORY_CEILING;
+use crate::base::usage::Tally;
 
 /// Each memory reserves 4 GiB of address space, whatever its size.
 const MAX_MEMORIES: usize = 16;
@@ -8,14 +13,23 @@ const MAX_TABLES: usize = 256;
 const MAX_INSTANCES: usize = 1024;
 
 pub(super) struct Limiter {
-    left: usize,
+    limit: u64,
+    /// Memories and tables never shrink, so this is also the peak.
+    used: Arc<Tally>,
     /// Explains the trap that usually follows.
-    pub has_refused: bool,
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    OverLimit,
+    /// No limit could have allowed it.
+    OverCeiling,
 }
 
 impl Limiter {
-    pub fn new(bytes: u64) -> Self {
-        Self { left: bytes as usize, has_refused: false }
+    pub fn new(limit: u64, used: Arc<Tally>) -> Self {
+        Self { limit, used, refusal: None }
     }
 
     fn grow(
@@ -26,10 +40,13 @@ impl Limiter {
         unit: usize,
     ) -> bool {
         let bytes = desired.saturating_sub(current).saturating_mul(unit);
-        self.has_refused |= bytes > self.left;
-        let allowed = bytes <= self.left && maximum.is_none_or(|maximum| desired <= maximum);
+        if bytes as u64 > self.limit - self.used.get() {
+            self.refusal = Some(Refusal::OverLimit);
+            return false;
+        }
+        let allowed = maximum.is_none_or(|maximum| desired <= maximum);
         if allowed {
-            self.left -= bytes;
+            self.used.add(bytes);
         }
         allowed
     }
@@ -42,6 +59,10 @@ impl ResourceLimiter for Limiter {
         desired: usize,
         maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
+        if desired as u64 > MEMORY_CEILING {
+            self.refusal = Some(Refusal::OverCeiling);
+            return Ok(false);
+        }
         Ok(self.grow(current, desired, maximum, 1))
     }
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use super::load::Guest;
+use super::guest::Guest;
 use crate::base::error::{Error, ErrorKind};
 use crate::embed::GuestOptions;
 use crate::policy::Policy;
@@ -18,6 +18,7 @@ pub(super) struct Plan {
 }
 
 /// The workers of one component.
+#[derive(Clone)]
 pub(super) struct Group {
     pub guest: Guest,
     pub policy: Policy,

@@ -1,5 +1,6 @@
 //! How a run ended, or why it did not start.
 
+use std::time::Duration;
 use std::{error, fmt, io};
 
 use crate::policy::PolicyError;
@@ -48,6 +49,57 @@ pub struct Report {
     pub workers: Vec<Outcome>,
     /// The run's as a whole: a timeout or a cancellation, or else the first failure, or else success.
     pub outcome: Outcome,
+    /// What each worker used, by index.
+    pub stats: Vec<WorkerStats>,
+    /// Why output was lost, in a run that also failed in another way. Where nothing else failed,
+    /// the run returns [`RunError::Io`].
+    pub lost_output: Option<String>,
+}
+
+/// What one worker used, and what it was doing if it was stopped.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// User and system time of its thread.
+    pub cpu_time: Duration,
+    /// Time asleep: on team objects, streams, children, sockets and timers.
+    pub waiting_time: Duration,
+    /// The bytes of its memories and tables at their largest, mapped bytes included.
+    pub peak_memory: u64,
+    /// Bytes that it read from files.
+    pub bytes_read: u64,
+    /// Bytes that it mapped from files.
+    pub bytes_mapped: u64,
+    /// Bytes that it wrote to files.
+    pub bytes_written: u64,
+    /// User and system time of its children.
+    pub child_cpu_time: Duration,
+    /// What it was doing when a timeout, a cancellation or another's failure stopped it.
+    pub stopped_while: Option<Activity>,
+    /// Its stack at that moment, under [`RuntimeBuilder::debug`](crate::RuntimeBuilder::debug).
+    pub stack: Option<String>,
+}
+
+/// What a worker was doing. Its text is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Activity {
+    /// Its code had not begun to run.
+    Starting,
+    /// It was computing.
+    Running,
+    /// It was waiting on this, such as `barrier start`.
+    Waiting(String),
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Starting => f.write_str("starting"),
+            Self::Running => f.write_str("running"),
+            Self::Waiting(what) => write!(f, "waiting on {what}"),
+        }
+    }
 }
 
 impl Report {

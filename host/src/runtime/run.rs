@@ -5,7 +5,7 @@ use std::{fmt, io, thread};
 
 use tokio::sync::oneshot;
 
-use super::load::Guest;
+use super::guest::Guest;
 use super::plan::{Group, HaltOnDrop, Plan};
 use super::report::{Report, RunError};
 use super::supervise;
@@ -15,7 +15,7 @@ use crate::sync::Member;
 use crate::team::Team;
 use crate::wait::CancelToken;
 
-/// A team of workers, each an instance of a command component on a thread of its own.
+/// A team of workers, each an instance of a [`Guest`] on a thread of its own.
 ///
 /// By default there is one worker, its stdin is empty and its output is discarded.
 #[must_use]
@@ -104,7 +104,8 @@ impl Run {
         Plan { groups, team, options, cancel_fd, keep_going, pin }
     }
 
-    /// Runs to the end. By then every thread has been joined and every child killed.
+    /// Runs to the end. By then every child has been killed, and every worker's thread has ended
+    /// unless the runtime [exits after its run](crate::RuntimeBuilder::exits_after_run).
     pub fn run(self) -> Result<Report, RunError> {
         if tokio::runtime::Handle::try_current().is_err() {
             return supervise::run(self.plan(), &CancelToken::new());

@@ -1,115 +1,214 @@
 //! One instance, on one thread.
 
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::thread;
+
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
-use wasmtime::component::{ResourceTable, ResourceTableError};
-use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
-use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
+use tokio::sync::mpsc::UnboundedSender;
+use wasmtime::{Store, WasmBacktrace};
 
-use super::Outcome;
+use super::backtrace;
 use super::control::Control;
-use super::limiter::Limiter;
+use super::ending::Ending;
+use super::freeze::{self, Freezer};
 use super::plan::Group;
+use super::probe::Probe;
+use super::program::WorkerData;
+use super::report::{Activity, Outcome, WorkerStats};
+use super::store::{Sandbox, SandboxSetup};
 use crate::base::text;
-use crate::bind::{Cancelled, cancelled};
-use crate::embed::{LockgateCtx, LockgateCtxView, LockgateView};
-use crate::memory::{Alarm, Mappings};
+use crate::bind::{Waiting, cancelled};
+use crate::embed::LockgateCtx;
+use crate::memory::Alarm;
 use crate::wait;
 
-pub(super) struct WorkerData {
-    lockgate: LockgateCtx,
-    wasi: WasiCtx,
-    table: ResourceTable,
-    limiter: Limiter,
+pub(super) struct Worker {
+    pub role: Role,
+    ctx: LockgateCtx,
 }
 
-impl WasiView for WorkerData {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+/// All of a worker but its guest's state.
+pub(super) struct Role {
+    pub index: usize,
+    pub group: Arc<Group>,
+    pub probe: Arc<Probe>,
+    control: Arc<Control>,
+    cpu: Option<u32>,
+}
+
+/// A worker's last message. By then its children are dead and its output is queued.
+pub(super) struct Farewell {
+    pub index: usize,
+    pub result: thread::Result<(Outcome, WorkerStats)>,
+    /// Its thread will never end.
+    pub is_frozen: bool,
+}
+
+/// How the guest's call ended.
+struct Conclusion {
+    outcome: Outcome,
+    stopped_while: Option<Activity>,
+    stack: Option<String>,
+}
+
+impl From<Outcome> for Conclusion {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, stopped_while: None, stack: None }
     }
 }
 
-impl LockgateView for WorkerData {
-    fn lockgate(&mut self) -> LockgateCtxView<'_> {
-        LockgateCtxView { ctx: &mut self.lockgate, table: &mut self.table }
+impl Conclusion {
+    fn stopped(activity: Activity) -> Self {
+        Self { stopped_while: Some(activity), ..Outcome::Cancelled.into() }
     }
 }
 
-pub(super) struct Worker<'a> {
-    pub group: &'a Group,
-    pub ctx: LockgateCtx,
-    pub cpu: Option<u32>,
-}
-
-/// Forgets the mappings before their memory is unmapped, even in a panic.
-struct Instance(Store<WorkerData>);
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        self.0.data_mut().lockgate.common.mappings = None;
-    }
-}
-
-impl Worker<'_> {
-    pub fn run(self, control: &Control) -> Outcome {
-        let _tokio = control.tokio.enter();
-        let _span = tracing::debug_span!("worker", index = self.ctx.worker).entered();
-        let (group, member) = (self.group, self.ctx.member.clone());
-        let mut instance = self.prepare(control);
-        let outcome = match &mut instance {
-            Ok(Instance(store)) => execute(group, store, control),
-            Err(cause) => Outcome::NotStarted(cause.clone()),
+impl Worker {
+    pub fn new(
+        group: Arc<Group>,
+        ctx: LockgateCtx,
+        control: Arc<Control>,
+        cpu: Option<u32>,
+    ) -> Self {
+        let alarm = if group.guest.runtime.settings().has_interrupt_checks() {
+            let engine = group.guest.runtime.engine().clone();
+            Alarm::new(move || engine.increment_epoch())
+        } else {
+            let control = control.clone();
+            Alarm::new(move || {
+                freeze::try_to_freeze_on_return();
+                let _ = control.alarm_bell.as_ref().map(|bell| bell.write(1));
+            })
         };
-        // The others hear of it before the store goes, and with it any lock that they wait for.
-        if !outcome.success() && outcome != Outcome::Cancelled {
-            control.note_failure(&outcome);
-        }
-        member.finish(outcome.success());
-        outcome
+        let probe = Probe::new(alarm, ctx.common.usage.clone()).into();
+        Self { role: Role { index: ctx.worker as usize, group, probe, control, cpu }, ctx }
     }
 
-    fn prepare(self, control: &Control) -> Result<Instance, String> {
-        let Self { group, mut ctx, cpu } = self;
-        if let Some(cpu) = cpu {
+    pub fn run(self, farewells: &UnboundedSender<Farewell>) {
+        let Self { role, ctx } = self;
+        let _tokio = role.control.tokio.enter();
+        let _span = tracing::debug_span!("worker", index = role.index).entered();
+        role.probe.attach_to_this_thread();
+        let result = panic::catch_unwind(AssertUnwindSafe(|| role.perform(ctx, farewells)));
+        farewells.send(role.farewell(result, false)).ok();
+    }
+}
+
+impl Role {
+    fn perform(&self, ctx: LockgateCtx, farewells: &UnboundedSender<Farewell>) -> Conclusion {
+        let member = ctx.member.clone();
+        let mut sandbox = match self.prepare(ctx) {
+            Ok(sandbox) => sandbox,
+            Err(cause) => {
+                let outcome = Outcome::NotStarted(cause);
+                self.control.note_failure(&outcome);
+                member.finish(false);
+                return outcome.into();
+            }
+        };
+        // A frozen thread would keep it, and with it the worker's place in the team.
+        drop(member);
+        let conclusion = if self.control.stop.is_cancelled() {
+            Conclusion::stopped(Activity::Starting)
+        } else if self.group.guest.runtime.settings().has_interrupt_checks() {
+            self.execute(&mut sandbox.0)
+        } else {
+            self.execute_or_freeze(&mut sandbox.0, farewells)
+        };
+        self.announce(sandbox.0.data(), conclusion)
+    }
+
+    fn prepare(&self, ctx: LockgateCtx) -> Result<Sandbox<()>, String> {
+        if let Some(cpu) = self.cpu {
             pin_to(cpu).map_err(|errno| format!("cannot pin it to CPU {cpu}: {}", errno.desc()))?;
         }
-        let mut wasi = WasiCtx::builder();
-        wasi.args(&group.args).allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-        ctx.configure_wasi(&mut wasi).map_err(|error| error.to_string())?;
+        if let Some(crowd) = &self.control.crowd {
+            wait::block_on(crowd.all_started.cancelled());
+            // On Linux this applies to the calling thread alone.
+            let _ = rustix::process::nice(crowd.niceness);
+        }
+        let setup = SandboxSetup {
+            runtime: &self.group.guest.runtime,
+            args: &self.group.args,
+            alarm: self.probe.alarm.clone(),
+            team_can_write: self.control.team_can_write,
+            memory_used: self.probe.memory_used.clone(),
+            waiting: Waiting::ParkThread,
+        };
+        Sandbox::new(setup, ctx, ()).map_err(|error| error.to_string())
+    }
 
-        let engine = group.guest.runtime.engine();
-        let ticker = engine.clone();
-        let alarm = Alarm::new(move || ticker.increment_epoch());
-        #[expect(unsafe_code)]
-        // SAFETY: `Runtime` configured this engine so that memories neither move nor are reused, and
-        // `Instance` drops the mappings first.
-        let mappings = unsafe { Mappings::new(alarm.clone(), control.team_can_write) };
-        ctx.common.mappings = Some(mappings);
+    fn execute_or_freeze(
+        &self,
+        store: &mut Store<WorkerData>,
+        farewells: &UnboundedSender<Farewell>,
+    ) -> Conclusion {
+        let data: *mut WorkerData = store.data_mut();
+        let clean_up = || {
+            let result = panic::catch_unwind(AssertUnwindSafe(|| {
+                #[expect(unsafe_code)]
+                // SAFETY: this runs once, on the store's own thread, which never returns to the
+                // frames that own or borrow the store. So nothing uses or drops the original again.
+                let data = unsafe { data.read() };
+                self.announce(&data, Conclusion::stopped(Activity::Running))
+            }));
+            farewells.send(self.farewell(result, true)).ok();
+        };
+        let is_due = || self.control.stop.is_cancelled() || self.probe.alarm.is_raised();
+        Freezer { text: self.group.guest.code.text(), is_due: &is_due, clean_up: &clean_up }
+            .during(|| self.execute(store))
+    }
 
-        let limits = group.policy.limits();
-        let mut table = ResourceTable::new();
-        table.set_max_capacity(limits.handles as usize);
-        let mut store = Store::new(
-            engine,
-            WorkerData {
-                lockgate: ctx,
-                wasi: wasi.build(),
-                table,
-                limiter: Limiter::new(limits.memory),
-            },
-        );
-        store.limiter(|data| &mut data.limiter);
-        store
-            .set_max_component_handles(store.max_component_handles() + 2 * limits.handles as usize);
-        store.set_epoch_deadline(1);
-        // Other runs share the engine, and so its epoch.
-        store.epoch_deadline_callback(move |store| {
-            if store.data().lockgate.common.cancel.is_cancelled() || alarm.is_raised() {
-                return Err(cancelled());
+    fn execute(&self, store: &mut Store<WorkerData>) -> Conclusion {
+        let guest = &self.group.guest;
+        let mut has_started = false;
+        let call = guest.program.run(store, &mut has_started);
+        let result = wait::block_on(wait::unless(self.control.stop.cancelled(), call));
+        let error = match result.unwrap_or_else(|| Err(cancelled())) {
+            Ok(status) => return Outcome::Exited(status).into(),
+            Err(error) => error,
+        };
+        match Ending::of(&error, store.engine(), store.data(), has_started) {
+            Ending::Exited(status) => Outcome::Exited(status).into(),
+            Ending::Trapped(cause) | Ending::OutOfMemory(cause) => Outcome::Trapped(cause).into(),
+            Ending::NotStarted(cause) => Outcome::NotStarted(cause).into(),
+            Ending::Stopped => {
+                let wait = wait::take_abandoned().filter(|_| !store.data().was_computing);
+                let activity =
+                    wait.map_or(Activity::Running, |what| Activity::Waiting(text::escaped(&what)));
+                let stack = error
+                    .downcast_ref::<WasmBacktrace>()
+                    .filter(|_| guest.runtime.settings().debug);
+                Conclusion {
+                    stack: stack.map(backtrace::describe),
+                    ..Conclusion::stopped(activity)
+                }
             }
-            Ok(UpdateDeadline::Continue(1))
+        }
+    }
+
+    /// The others hear of the end before the store goes, and with it any lock that they wait for.
+    fn announce(&self, data: &WorkerData, conclusion: Conclusion) -> Conclusion {
+        self.probe.note_guest_has_ended();
+        let conclusion = data
+            .verify_mappings()
+            .map_or_else(|change| Outcome::Trapped(change).into(), |()| conclusion);
+        let outcome = &conclusion.outcome;
+        if !outcome.success() && *outcome != Outcome::Cancelled {
+            self.control.note_failure(outcome);
+        }
+        data.lockgate.member.finish(outcome.success());
+        conclusion
+    }
+
+    /// Call it once the store's data has gone, so that the children's time is known.
+    fn farewell(&self, result: thread::Result<Conclusion>, is_frozen: bool) -> Farewell {
+        let result = result.map(|Conclusion { outcome, stopped_while, stack }| {
+            (outcome, WorkerStats { stopped_while, stack, ..self.probe.stats() })
         });
-        Ok(Instance(store))
+        Farewell { index: self.index, result, is_frozen }
     }
 }
 
@@ -117,51 +216,4 @@ fn pin_to(cpu: u32) -> nix::Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu as usize)?;
     sched_setaffinity(Pid::from_raw(0), &only)
-}
-
-fn execute(group: &Group, store: &mut Store<WorkerData>, control: &Control) -> Outcome {
-    let mut started = false;
-    let result = wait::block_on(wait::unless(control.stop.cancelled(), async {
-        let command = group.guest.command.instantiate_async(&mut *store).await?;
-        started = true;
-        command.wasi_cli_run().call_run(&mut *store).await
-    }));
-    let data = store.data_mut();
-    if let Some(Err(change)) = data.lockgate.common.mappings.take().map(Mappings::verify) {
-        return Outcome::Trapped(change);
-    }
-    let error = match result {
-        Some(Ok(status)) => return Outcome::Exited(status.is_err().into()),
-        Some(Err(error)) if !error.is::<Cancelled>() => error,
-        _ => return Outcome::Cancelled,
-    };
-    if let Some(I32Exit(code)) = error.downcast_ref() {
-        return Outcome::Exited(*code as u8);
-    }
-    let mut cause = text::escaped(&error.root_cause().to_string());
-    if data.limiter.has_refused {
-        cause += &format!(
-            " (it had reached its limit of {}: see {})",
-            bytesize::ByteSize(group.policy.limits().memory),
-            group.policy.wording().limit("memory")
-        );
-    }
-    if let Some(ResourceTableError::Full) = error.downcast_ref() {
-        cause += &format!(" (see {})", group.policy.wording().limit("handles"));
-    }
-    match error.downcast_ref::<WasmBacktrace>() {
-        Some(backtrace) => Outcome::Trapped(format!("{cause}\n{}", describe(backtrace))),
-        None if started || error.is::<Trap>() => Outcome::Trapped(cause),
-        None => Outcome::NotStarted(cause),
-    }
-}
-
-/// A guest names its own functions, so a name could hold anything.
-fn describe(backtrace: &WasmBacktrace) -> String {
-    const MAX_LINE_CHARS: usize = 400;
-    let text = backtrace.to_string();
-    let frames = text.lines().skip(1).take(4 * backtrace.frames().len());
-    let frames =
-        frames.map(|line| text::escaped(&line.chars().take(MAX_LINE_CHARS).collect::<String>()));
-    std::iter::once("guest backtrace:".into()).chain(frames).collect::<Vec<String>>().join("\n")
 }

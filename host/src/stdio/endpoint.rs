@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -11,6 +12,9 @@ use nix::sys::socket::{MsgFlags, send};
 use nix::sys::stat::{SFlag, fstat, major};
 use nix::sys::statfs::{FsType, fstatfs};
 
+use super::shared_pipe;
+use super::sigpipe::without_sigpipe;
+use crate::base::lock::lock;
 use crate::base::{fd, sys};
 use crate::wait;
 
@@ -43,7 +47,9 @@ enum Kind {
     /// Nobody shares its flags, so it is non-blocking.
     Private,
     Socket,
-    /// Others share its flags, so it is polled before each use.
+    /// A pipe whose flags others share.
+    SharedPipe,
+    /// A device whose flags others share, so it is polled before each use.
     Shared,
 }
 
@@ -77,7 +83,7 @@ impl Endpoint {
             // A named pipe opened after its last writer left would never report the hang-up.
             SFlag::S_IFIFO => {
                 let is_live = wait::events_now(theirs, PollFlags::empty()).is_empty();
-                (Kind::Shared, is_live || fstatfs(theirs)?.filesystem_type() == UNNAMED_PIPES)
+                (Kind::SharedPipe, is_live || fstatfs(theirs)?.filesystem_type() == UNNAMED_PIPES)
             }
             _ => (Kind::Shared, false),
         };
@@ -109,10 +115,16 @@ impl Endpoint {
 
     /// Up to `max` bytes, empty at the end of the stream, or none if that would block.
     pub fn try_read(&self, max: usize) -> io::Result<Option<Vec<u8>>> {
+        /// Or else two workers could both see input, and the second would block.
+        static POLL_AND_READ: Mutex<()> = Mutex::new(());
+        let _turn = (self.kind == Kind::Shared).then(|| lock(&POLL_AND_READ));
         if self.must_wait(Direction::In) {
             return Ok(None);
         }
-        unless_blocked(sys::read_vec(self.as_fd(), max, self.kind == Kind::Socket))
+        unless_blocked(match self.kind {
+            Kind::SharedPipe => shared_pipe::read(self.as_fd(), max),
+            kind => sys::read_vec(self.as_fd(), max, kind == Kind::Socket),
+        })
     }
 
     /// How many bytes were taken, or none if that would block.
@@ -120,16 +132,17 @@ impl Endpoint {
         if self.must_wait(Direction::Out) {
             return Ok(None);
         }
+        let write =
+            |bytes| without_sigpipe(<[u8]>::len(bytes), || nix::unistd::write(&self.fd, bytes));
         unless_blocked(match self.kind {
             Kind::File => nix::unistd::write(&self.fd, bytes),
-            Kind::Private => sys::write_quietly(self.as_fd(), bytes),
+            Kind::Private => write(bytes),
+            Kind::SharedPipe => shared_pipe::write(self.as_fd(), bytes),
             Kind::Socket => {
                 send(self.fd.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL)
             }
             // Polling promises room for this much and no more.
-            Kind::Shared => {
-                sys::write_quietly(self.as_fd(), &bytes[..bytes.len().min(libc::PIPE_BUF)])
-            }
+            Kind::Shared => write(&bytes[..bytes.len().min(libc::PIPE_BUF)]),
         })
     }
 

@@ -1,33 +1,29 @@
-//! One worker's side of a shared [`Output`], which keeps its lines whole.
+//! One worker's side of a shared [`Output`].
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::output::{Mark, Output};
-use crate::base::lock::lock;
-
-/// A longer line goes out in pieces, so that a guest cannot make the host hold all it prints.
-const MAX_HELD_LINE: usize = 1 << 20;
+use super::output::Output;
+use super::turns::{BYSTANDER, WriterId};
+use crate::wait;
 
 #[derive(Clone)]
 pub(crate) struct WorkerOutput(Arc<Writer>);
 
 struct Writer {
     output: Output,
-    /// Off for a lone worker, whose prompts and progress dots should appear at once.
-    whole_lines: bool,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    unfinished_line: Vec<u8>,
-    mark: Mark,
+    id: WriterId,
+    /// Where the stream ended after this worker's last write.
+    mark: AtomicU64,
 }
 
 impl WorkerOutput {
+    /// A lone worker needs no `whole_lines`.
     pub fn new(output: Output, whole_lines: bool) -> Self {
-        Self(Arc::new(Writer { output, whole_lines, state: Mutex::default() }))
+        static NEXT_ID: AtomicU64 = AtomicU64::new(BYSTANDER + 1);
+        let id = if whole_lines { NEXT_ID.fetch_add(1, Relaxed) } else { BYSTANDER };
+        Self(Arc::new(Writer { output, id, mark: 0.into() }))
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -36,40 +32,30 @@ impl WorkerOutput {
 
     /// Takes all of `bytes` without waiting. Wait for [`delivered`](Self::delivered) in between.
     pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut state = lock(&self.0.state);
-        let end_of_lines = match memchr::memrchr(b'\n', bytes) {
-            _ if !self.0.whole_lines => bytes.len(),
-            Some(newline) => newline + 1,
-            None if state.unfinished_line.len() + bytes.len() > MAX_HELD_LINE => bytes.len(),
-            None => 0,
-        };
-        let (lines, rest) = bytes.split_at(end_of_lines);
-        if !lines.is_empty() {
-            state.mark = self.0.output.push([&state.unfinished_line, lines], false)?;
-            state.unfinished_line.clear();
-        }
-        state.unfinished_line.extend(rest);
+        self.0.mark.fetch_max(self.0.output.push(self.0.id, bytes)?, Relaxed);
         Ok(())
     }
 
-    /// How many of this worker's bytes, and of those ahead of them, are still queued.
+    /// How many of this worker's bytes, and of those ahead of them, are still queued. It is never
+    /// zero while the worker has to wait for another's line.
     pub fn backlog(&self) -> io::Result<u64> {
-        let mark = lock(&self.0.state).mark;
-        self.0.output.backlog(mark)
+        let queued = self.0.output.backlog(self.0.mark.load(Relaxed))?;
+        Ok(queued.max(self.0.output.full_until(self.0.id).is_some().into()))
     }
 
     pub async fn delivered(&self) -> io::Result<()> {
-        let mark = lock(&self.0.state).mark;
-        self.0.output.reached(mark).await
+        let Writer { output, id, mark } = &*self.0;
+        let delivery = async {
+            output.reached(mark.load(Relaxed)).await?;
+            output.has_room_for(*id).await;
+            Ok(())
+        };
+        wait::on(|| "its output to be read".into(), delivery).await
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let state = lock(&self.state);
-        if !state.unfinished_line.is_empty() {
-            // The output remembers a failure, for whoever drains it.
-            let _ = self.output.push([&state.unfinished_line, b""], true);
-        }
+        self.output.end(self.id);
     }
 }

@@ -4,6 +4,9 @@ mod endpoint;
 mod input;
 mod lines;
 mod output;
+mod shared_pipe;
+mod sigpipe;
+mod turns;
 mod wasi;
 
 pub(crate) use endpoint::{Direction, Endpoint};

@@ -2,12 +2,14 @@ use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::PollFlags;
+use tokio::sync::Notify;
 
-use super::{Direction, Endpoint};
+use super::endpoint::{Direction, Endpoint};
+use super::turns::{BYSTANDER, Turns, WriterId};
 use crate::base::lock::lock;
 use crate::wait;
 
@@ -24,6 +26,8 @@ pub struct Output(Arc<Sink>);
 struct Sink {
     target: Destination,
     queue: Mutex<Queue>,
+    /// Wakes the writers that wait for another's line to end.
+    released: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -43,12 +47,11 @@ struct Queue {
     /// How many bytes the stream has taken in all.
     delivered: u64,
     failure: Option<Errno>,
-    /// A worker ended in mid-line, so the next writer must start a new one.
-    line_left_open: bool,
+    turns: Turns,
 }
 
 /// A position in the stream, to wait for.
-pub(super) type Mark = u64;
+type Mark = u64;
 
 impl Output {
     /// This process's own stdout.
@@ -72,7 +75,7 @@ impl Output {
     }
 
     fn to(target: Destination) -> Self {
-        Self(Arc::new(Sink { target, queue: Mutex::default() }))
+        Self(Arc::new(Sink { target, ..Sink::default() }))
     }
 
     /// Removes and returns what has been captured so far.
@@ -91,10 +94,7 @@ impl Output {
     }
 
     pub(crate) async fn drained(&self) -> io::Result<()> {
-        let end = {
-            let queue = lock(&self.0.queue);
-            queue.delivered + queue.bytes.len() as u64
-        };
+        let ((), end) = self.take_turn(|turns, emit| turns.flush(emit));
         self.reached(end).await
     }
 
@@ -102,25 +102,65 @@ impl Output {
         matches!(&self.0.target, Destination::Stream(stream) if stream.as_fd().is_terminal())
     }
 
-    /// Queues `parts` side by side and sends what the stream will take now.
-    pub(super) fn push(&self, parts: [&[u8]; 2], leaves_line_open: bool) -> io::Result<Mark> {
-        let mut queue = lock(&self.0.queue);
-        let separator: &[u8] = if queue.line_left_open { b"\n" } else { b"" };
-        queue.line_left_open = leaves_line_open;
-        for part in [separator, parts[0], parts[1]] {
-            if queue.failure.is_none() && !part.is_empty() {
-                self.0.accept(&mut queue, part);
+    /// Queues or holds `bytes`, and sends what the stream will take now.
+    pub(super) fn push(&self, writer: WriterId, bytes: &[u8]) -> io::Result<Mark> {
+        let ((), end) = self.take_turn(|turns, emit| turns.write(writer, bytes, emit));
+        lock(&self.0.queue).check().map(|()| end)
+    }
+
+    pub(super) fn end(&self, writer: WriterId) {
+        self.take_turn(|turns, emit| turns.end(writer, emit));
+    }
+
+    /// Until when `writer` must wait for another's line to end.
+    pub(super) fn full_until(&self, writer: WriterId) -> Option<Instant> {
+        let is_behind = {
+            let queue = lock(&self.0.queue);
+            if !queue.turns.holds_any() {
+                return None;
             }
+            !queue.bytes.is_empty() && matches!(self.0.target, Destination::Stream(_))
+        };
+        self.take_turn(|turns, emit| turns.full_until(writer, is_behind, emit)).0
+    }
+
+    pub(super) async fn has_room_for(&self, writer: WriterId) {
+        loop {
+            let released = self.0.released.notified();
+            let Some(end) = self.full_until(writer) else { return };
+            wait::unless(wait::until(Some(end)), released).await;
+            // The owner may have left bytes in the queue, and gone on to other work.
+            let _ = self.backlog(Mark::MAX);
         }
-        queue.check()?;
-        Ok(queue.delivered + queue.bytes.len() as u64)
+    }
+
+    /// Queues whatever `change` emits. Also returns where the stream then ends.
+    fn take_turn<R>(
+        &self,
+        change: impl FnOnce(&mut Turns, &mut dyn FnMut(&[u8])) -> R,
+    ) -> (R, Mark) {
+        let mut queue = lock(&self.0.queue);
+        let mut turns = std::mem::take(&mut queue.turns);
+        let may_have_waiters = turns.holds_any();
+        let mut has_emitted = false;
+        let result = change(&mut turns, &mut |bytes| {
+            has_emitted = true;
+            if queue.failure.is_none() {
+                self.0.accept(&mut queue, bytes);
+            }
+        });
+        queue.turns = turns;
+        if may_have_waiters && has_emitted {
+            self.0.released.notify_waiters();
+        }
+        (result, queue.delivered + queue.bytes.len() as u64)
     }
 
     /// How many bytes before `mark` the stream still will not take.
     pub(super) fn backlog(&self, mark: Mark) -> io::Result<u64> {
         let mut queue = lock(&self.0.queue);
         let Destination::Stream(stream) = &self.0.target else { return queue.check().map(|()| 0) };
-        while queue.delivered < mark && queue.failure.is_none() {
+        while queue.delivered < mark && !queue.bytes.is_empty() && queue.failure.is_none() {
             let Some(count) = stream.try_write(queue.bytes.as_slices().0).transpose() else {
                 break;
             };
@@ -186,7 +226,7 @@ impl io::Write for Output {
         {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        self.backlog(self.push([bytes, b""], false)?)?;
+        self.backlog(self.push(BYSTANDER, bytes)?)?;
         Ok(bytes.len())
     }
 

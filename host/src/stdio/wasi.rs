@@ -61,7 +61,7 @@ impl StdinStream for Stdin {
 impl Pollable for Stdin {
     async fn ready(&mut self) {
         if let Some(source) = self.0.endpoint() {
-            wait::ready(source.as_fd(), PollFlags::POLLIN).await;
+            wait::on(|| "stdin".into(), wait::ready(source.as_fd(), PollFlags::POLLIN)).await;
         }
     }
 }
@@ -76,6 +76,18 @@ impl InputStream for Stdin {
         match source.try_read(size.min(MAX_TRANSFER)).map_err(stream_error)? {
             Some(bytes) if bytes.is_empty() => Err(StreamError::Closed),
             bytes => Ok(bytes.unwrap_or_default().into()),
+        }
+    }
+
+    // Another reader may empty the stream between `ready` and `read`. The default traps if that
+    // happens often.
+    async fn blocking_read(&mut self, size: usize) -> StreamResult<Bytes> {
+        loop {
+            self.ready().await;
+            let bytes = self.read(size)?;
+            if size == 0 || !bytes.is_empty() {
+                return Ok(bytes);
+            }
         }
     }
 }

@@ -6,6 +6,8 @@ use std::task::Poll;
 
 use tokio::sync::Notify;
 
+use super::reason;
+
 /// Ends a run, or one guest's waits, from any thread. Clones share one state.
 #[derive(Clone, Debug, Default)]
 pub struct CancelToken(Arc<State>);
@@ -45,9 +47,21 @@ impl CancelToken {
     /// not told of a deadlock that is only its peers being stopped.
     pub(crate) async fn guard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let (mut work, mut cancelled) = (pin!(work), pin!(self.cancelled()));
-        poll_fn(|cx| match work.as_mut().poll(cx) {
-            Poll::Ready(value) => Poll::Ready((!self.is_cancelled()).then_some(value)),
-            Poll::Pending => cancelled.as_mut().poll(cx).map(|()| None),
+        let mut has_waited = false;
+        poll_fn(|cx| {
+            // Work that is left unfinished can say what it was waiting for.
+            if !(has_waited && self.is_cancelled()) {
+                match work.as_mut().poll(cx) {
+                    Poll::Ready(value) if !self.is_cancelled() => return Poll::Ready(Some(value)),
+                    Poll::Ready(_) => {}
+                    Poll::Pending => {
+                        has_waited = true;
+                        std::task::ready!(cancelled.as_mut().poll(cx));
+                    }
+                }
+            }
+            reason::reset(has_waited);
+            Poll::Ready(None)
         })
         .await
     }

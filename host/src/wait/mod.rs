@@ -18,7 +18,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::io::Interest;
 
 pub use cancel::CancelToken;
-pub(crate) use park::{block_on, owns_thread};
+pub(crate) use park::{SleepMeter, block_on, owns_thread};
 pub(crate) use reason::{on, take_abandoned};
 
 use crate::base::error::{Result, fail};

@@ -4,7 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::pin::pin;
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicU8, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -27,6 +30,20 @@ struct Sleeper {
     state: AtomicU8,
     thread: Thread,
     doorbell: OnceLock<EventFd>,
+    nanoseconds_asleep: AtomicU64,
+}
+
+/// How long one thread has slept in [`block_on`].
+pub(crate) struct SleepMeter(Arc<Sleeper>);
+
+impl SleepMeter {
+    pub fn of_this_thread() -> Self {
+        Self(PARKER.with(|parker| parker.sleeper.clone()))
+    }
+
+    pub fn total(&self) -> Duration {
+        Duration::from_nanos(self.0.nanoseconds_asleep.load(Relaxed))
+    }
 }
 
 /// What, besides the waker, should end the next sleep.
@@ -60,6 +77,7 @@ thread_local! {
             state: RUNNING.into(),
             thread: thread::current(),
             doorbell: OnceLock::new(),
+            nanoseconds_asleep: 0.into(),
         });
         Parker { waker: sleeper.clone().into(), sleeper, interests: RefCell::default(), watches_ever: Cell::new(0) }
     };
@@ -68,7 +86,8 @@ thread_local! {
 /// Runs `future` to its end on this thread.
 #[inline]
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let mut future = pin!(future);
+    // On a thread of tokio's, a task that has spent its budget would wait for ever to get a new one.
+    let mut future = pin!(tokio::task::unconstrained(future));
     PARKER.with(|parker| {
         loop {
             if let Poll::Ready(value) =
@@ -114,7 +133,8 @@ async fn sleep_once(register: impl FnOnce(&mut Interests)) {
 impl Sleeper {
     fn sleep(&self, Interests { fds, deadline }: Interests) {
         let mut fds: SmallVec<[libc::pollfd; 4]> = fds.iter().map(|(_, entry)| *entry).collect();
-        let mut timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+        let fell_asleep = Instant::now();
+        let mut timeout = deadline.map(|at| at.saturating_duration_since(fell_asleep));
         let way = if fds.is_empty() { ON_FUTEX } else { IN_PPOLL };
         let doorbell = (way == IN_PPOLL).then(|| self.doorbell()).flatten();
         if self.state.compare_exchange(RUNNING, way, SeqCst, SeqCst).is_ok() {
@@ -133,6 +153,7 @@ impl Sleeper {
             }
         }
         self.state.swap(RUNNING, SeqCst);
+        self.nanoseconds_asleep.fetch_add(fell_asleep.elapsed().as_nanos() as u64, Relaxed);
     }
 
     fn doorbell(&self) -> Option<&EventFd> {

@@ -20,6 +20,11 @@ pub(crate) fn take_abandoned() -> Option<String> {
     ABANDONED.take()
 }
 
+/// A cancellation replaces what an earlier, unrelated wait left behind.
+pub(super) fn reset(was_waiting: bool) {
+    ABANDONED.set(was_waiting.then(|| "a call to the host".into()));
+}
+
 struct Unfinished<F: FnOnce() -> String>(Option<F>);
 
 impl<F: FnOnce() -> String> Drop for Unfinished<F> {

@@ -1,5 +1,7 @@
 //! `lockgate run` with ordinary programs and bad input, and the small commands.
 
+mod cache;
+
 use std::fs;
 
 use lockgate_tests::{Dir, Running, guest_path};
@@ -48,6 +50,8 @@ fn what_cannot_run_says_why_and_what_to_do() {
     dir.file("text", "hello")
         .file("empty", "")
         .file("core", wasm("(module)"))
+        .file("needy-core", wasm(r#"(module (import "env" "abort" (func)))"#))
+        .file("mistyped", wasm(r#"(component (import "wasi:random/random@0.2.0" (instance (export "get-random-u64" (func)))))"#))
         .file("p3", importing("wasi:cli/stdout@0.3.0"))
         .file("needy", importing("acme:db/query@1.0.0"))
         .file("library", wasm("(component)"))
@@ -57,9 +61,11 @@ fn what_cannot_run_says_why_and_what_to_do() {
         (".", "cannot read the component"),
         ("text", "not a WebAssembly component"),
         ("empty", "not a WebAssembly component"),
-        ("core", "a core module, not a component: build it with"),
+        ("core", "does not export wasi:cli/run or _start"),
+        ("needy-core", "it imports env::abort, which this host does not provide"),
+        ("mistyped", "it imports get-random-u64 from wasi:random/random@0.2.0 with another type"),
         ("p3", "WASI 0.3 component, and Lockgate runs WASI 0.2"),
-        ("needy", "acme:db/query@1.0.0"),
+        ("needy", "it imports f from acme:db/query@1.0.0, which this host does not provide"),
         ("library", "does not export wasi:cli/run"),
         ("cut", "not valid"),
     ] {
@@ -89,23 +95,38 @@ fn bad_flags_are_explained() {
 }
 
 #[test]
-fn compiled_code_is_cached_and_a_damaged_entry_is_rebuilt() {
+fn an_oversized_file_is_refused_before_it_is_read() {
     let dir = Dir::new();
-    let run = "XDG_CACHE_HOME=$PWD/cache lockgate run @plain hello";
-    let entries = "find cache -type f -size +20k -printf '%i %T@\\n'";
-    let first = dir.bash(&format!("{run}; {entries}")).ok();
-    assert_eq!(first.lines().count(), 2, "{first}");
-    assert_eq!(dir.bash(&format!("{run}; {entries}")).ok(), first);
-    let damage = "find cache -type f -size +20k -exec truncate -s 100 {} +";
-    assert_eq!(dir.bash(&format!("{damage}; {run}")).ok(), "hello\n");
+    dir.file("huge.wasm", "\0asm").bash("truncate -s 2G huge.wasm").ok();
+    dir.bash("ulimit -d 200000; lockgate run huge.wasm").ends(125, "larger than 1 GiB");
 }
 
 #[test]
-fn output_that_cannot_be_written_is_a_failure() {
+fn odd_names_and_values_are_kept_or_refused() {
     let dir = Dir::new();
-    dir.bash("lockgate run @plain hello > /dev/full").ends(1, "Error");
-    dir.bash("lockgate run --allow-run echo @pipe echo hi > /dev/full").ends(1, "No space left");
-    assert_eq!(dir.bash("lockgate run --allow-run yes @pipe yes | head -n1").ok(), "y\n");
+    dir.bash("X=$'\\xff' lockgate run --env X @plain echo")
+        .ends(125, "the value of X is not UTF-8");
+    dir.file("a::b/f", "text");
+    assert_eq!(dir.lockgate("run --dir a::b::/in @plain read /in/f").ok(), "text");
+    let ran = dir.lockgate("check --json read 'x\u{202e}y'");
+    assert!(!ran.text().contains('\u{202e}') && ran.json().to_string().contains("x\u{202e}y"));
+}
+
+#[test]
+fn inspect_describes_modules_and_prints_json() {
+    let dir = Dir::new();
+    let module = r#"(module (import "env" "f" (func))
+        (import "wasi_snapshot_preview1" "environ_get" (func (param i32 i32) (result i32)))
+        (func (export "go")))"#;
+    dir.file("m.wasm", wat::parse_str(module).unwrap());
+    assert!(dir.lockgate("inspect m.wasm").ok().contains("wasi_snapshot_preview1  --env"));
+    let json = dir.lockgate("inspect --json m.wasm").json();
+    assert_eq!((&json["kind"], &json["exports"][0]), (&"module".into(), &"go".into()));
+    let unknown =
+        serde_json::json!({"name": "env", "functions": ["f"], "provided": false, "flags": []});
+    assert_eq!(json["imports"][0], unknown);
+    assert!(json["problem"].as_str().unwrap().contains("env::f"));
+    assert!(dir.lockgate("inspect @plain").ok().contains("--allow-net"));
 }
 
 #[test]

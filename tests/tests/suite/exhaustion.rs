@@ -28,6 +28,21 @@ fn memory() {
 }
 
 #[test]
+fn sizes_that_a_guest_chooses_in_wasi_and_in_arguments() {
+    let small = || Policy::builder().limits(|limits| limits.memory = 16 << 20);
+    for (what, kibibytes, says) in [
+        ("random", [4000, 60_000], "random bytes, and may have 16.0 MiB at once"),
+        ("insecure", [4000, 60_000], "random bytes, and may have 16.0 MiB at once"),
+        ("zeroes", [256, 1 << 20], "more zeroes than"),
+        ("write", [256, 4000], "than check-write allowed"),
+        ("poll", [100, 6000], "in one call than --max-memory"),
+        ("aliases", [100, 100_000], "in one call than --max-memory"),
+    ] {
+        limited(small(), &format!("hostile oversize {what} N"), kibibytes, says);
+    }
+}
+
+#[test]
 fn handles() {
     limited(Policy::builder(), "hostile hold_handles N", [4096, 4097], "--max-handles");
     limited(Policy::builder(), "hostile hoard_errors N", [5000, 10_000], "too many error handles");

@@ -1,1 +1,141 @@
-//! stats
+//! Seeing inside a run: `--stats`, `--report`, what each worker was doing, and stacks.
+
+use std::fs;
+
+use lockgate_tests::{Dir, Running, eventually, pattern};
+use nix::sys::signal::Signal::SIGINT;
+use serde_json::Value;
+
+fn report(dir: &Dir) -> Value {
+    serde_json::from_str(&dir.read("report")).unwrap()
+}
+
+/// Interrupts it once it is busy and `sleepers` of its workers are asleep. Returns its stderr.
+fn interrupted(mut host: Running, sleepers: usize) -> String {
+    let is_asleep = |task: &fs::DirEntry| {
+        let stat = fs::read_to_string(task.path().join("stat")).unwrap_or_default();
+        stat.contains("(worker-") && stat.contains(") S ")
+    };
+    let tasks = format!("/proc/{}/task", host.id());
+    eventually("it has settled", || {
+        host.stderr().contains("busy")
+            && fs::read_dir(&tasks).unwrap().flatten().filter(is_asleep).count() == sleepers
+    });
+    host.signal(SIGINT);
+    host.wait();
+    host.finish().ends(130, "the run was interrupted").stderr.clone()
+}
+
+#[test]
+fn the_report_counts_each_workers_bytes_and_memory() {
+    let dir = Dir::new();
+    dir.file("data", pattern(0, 1 << 16)).folder("out");
+    let worker = |line: &str| {
+        dir.lockgate(&format!("run --report report {line}")).ok();
+        report(&dir)["workers"][0].clone()
+    };
+    assert_eq!(worker("--allow-read data @probe load data")["bytes_read"], 1 << 16);
+    assert_eq!(worker("--allow-map data @loads many_mappings data 3")["bytes_mapped"], 3 << 16);
+    let peak = worker("@plain hoard 40")["peak_memory_bytes"].as_u64().unwrap();
+    assert!((40 << 20..44 << 20).contains(&peak), "{peak}");
+}
+
+#[test]
+fn the_report_tells_computing_from_waiting() {
+    let dir = Dir::new();
+    let seconds = |scenario: &str| {
+        dir.lockgate(&format!("run --report report @plain {scenario} 300")).ok();
+        ["cpu_seconds", "waiting_seconds"]
+            .map(|key| report(&dir)["workers"][0][key].as_f64().unwrap())
+    };
+    let ([computing_cpu, computing_wait], [napping_cpu, napping_wait]) =
+        (seconds("compute"), seconds("nap"));
+    assert!(
+        computing_cpu > napping_cpu && computing_wait == 0.0,
+        "{computing_cpu} {computing_wait}"
+    );
+    assert!(napping_wait > 0.1 && napping_cpu < 0.1, "{napping_cpu} {napping_wait}");
+}
+
+#[test]
+fn stats_has_a_row_for_each_worker_and_the_report_has_the_status() {
+    let dir = Dir::new();
+    let ran = dir.lockgate("run -w 2 --keep-going --stats --report report @plain exit 7");
+    let rows = Vec::from_iter(ran.stderr.lines().map(|row| Vec::from_iter(row.split_whitespace())));
+    assert_eq!(rows[0][..4], ["worker", "outcome", "cpu", "waiting"]);
+    assert_eq!((rows.len(), &rows[2][..3]), (3, &["1", "exited", "7"][..]));
+    assert_eq!(
+        (&report(&dir)["status"], &report(&dir)["workers"][1]["code"]),
+        (&7.into(), &7.into())
+    );
+    dir.lockgate("run --report missing/report @hello").ends(125, "cannot create the report");
+}
+
+#[test]
+fn an_interruption_says_what_each_worker_was_doing() {
+    let dir = Dir::new();
+    for (line, sleepers, says) in [
+        ("@plain spin", 0, "worker 0 was running"),
+        ("@plain sleep", 1, "worker 0 was waiting on a timer"),
+        ("@plain flood", 1, "worker 0 was waiting on its output to be read"),
+        ("@plain ask", 1, "worker 0 was waiting on stdin"),
+    ] {
+        let said = interrupted(dir.start(&format!("run {line}")), sleepers);
+        assert!(said.contains(says), "{line}: {said}");
+    }
+}
+
+#[test]
+fn debug_adds_the_stack_of_a_worker_that_computes_or_waits() {
+    let dir = Dir::new();
+    for (scenario, sleepers) in [("spin", 0), ("sleep", 1)] {
+        let said = interrupted(dir.start(&format!("run --debug @plain {scenario}")), sleepers);
+        assert!(said.contains("   0: ") && said.contains("plain::"), "{said}");
+        assert!(
+            !interrupted(dir.start(&format!("run @plain {scenario}")), sleepers)
+                .contains("plain::")
+        );
+    }
+}
+
+#[test]
+fn a_backtrace_starts_at_the_guests_own_frame() {
+    for scenario in ["trap", "panic"] {
+        let ran = Dir::new().lockgate(&format!("run @plain {scenario}"));
+        let first = ran.stderr.split("guest backtrace:\n").nth(1).unwrap().lines().next().unwrap();
+        assert!(first.starts_with("   0: plain") && first.contains(scenario), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn debug_puts_files_and_lines_in_a_trap() {
+    if !lockgate_tests::installed(&["rustc"]) {
+        return;
+    }
+    let dir = Dir::new();
+    dir.file("crash.rs", "fn main() {\n    panic!();\n}\n");
+    dir.bash("rustc -g --target wasm32-wasip2 crash.rs").ok();
+    let backtrace = |flag: &str| {
+        let ran = dir.lockgate(&format!("run {flag} crash.wasm"));
+        ran.ends(134, "").stderr.split("guest backtrace:").nth(1).unwrap().to_owned()
+    };
+    assert!(
+        backtrace("--debug").lines().nth(1).unwrap().contains("crash.rs:2"),
+        "{}",
+        backtrace("--debug")
+    );
+    assert!(!backtrace("").contains("crash.rs:2"));
+}
+
+/// `perf` reads the names from the file that the code is mapped from.
+#[test]
+fn a_first_run_executes_from_a_file_that_names_the_guests_functions() {
+    let dir = Dir::new();
+    let mut command = dir.command("run @plain ask");
+    let host = Running::start(command.env("XDG_CACHE_HOME", dir.path("cold")));
+    eventually("it runs", || host.stderr().contains("busy"));
+    let maps = fs::read_to_string(format!("/proc/{}/maps", host.id())).unwrap();
+    let code = maps.lines().find(|line| line.contains("r-xp") && line.ends_with(".cwasm")).unwrap();
+    let image = fs::read(&code[code.find('/').unwrap()..]).unwrap();
+    assert!(String::from_utf8_lossy(&image).contains("]::plain"));
+}

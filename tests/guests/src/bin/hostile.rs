@@ -1,12 +1,14 @@
 //! Misuses the raw interfaces, with an allocator that lies on request.
 
 use std::alloc::{Layout, alloc};
+use std::io::{self, Write};
 use std::mem::forget;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lockgate_test_guests::raw::data_loader::Loader;
 use lockgate_test_guests::raw::pipes::{self, Command, ErrorSink, Reader, Sink, Source};
 use lockgate_test_guests::raw::sync::{Counter, RwLock, Semaphore};
+use lockgate_test_guests::raw::team;
 use lockgate_test_guests::raw::types::{Error, ErrorKind};
 use lockgate_test_guests::{arg, assert_fails, scenarios};
 
@@ -18,7 +20,12 @@ scenarios!(
     lock_modes,
     ranges,
     pipelines,
-    allocator
+    allocator,
+    oversize,
+    last_worker_fails,
+    sum_for_ever,
+    drain,
+    prompt
 );
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -135,6 +142,80 @@ fn ranges() -> Result<()> {
     assert_fails!(Loader::open(&"x".repeat(5000)), InvalidArgument);
     assert_fails!(Reader::open("data")?.read(0, None), InvalidArgument);
     assert_eq!(Reader::open("data")?.read(u32::MAX, None)?.len(), 1 << 20);
+    Ok(())
+}
+
+/// Asks WASI or the host for something of a size that is given in KiB.
+fn oversize() -> Result<()> {
+    let size = arg::<usize>(2) << 10;
+    let stdout = wasip2::cli::stdout::get_stdout();
+    match &*arg::<String>(1) {
+        "random" => {
+            let bytes = wasip2::random::random::get_random_bytes(size as u64);
+            assert!(bytes.len() == size && bytes.chunks(64).all(|chunk| chunk != [0; 64]));
+        }
+        "insecure" => drop(wasip2::random::insecure::get_insecure_random_bytes(size as u64)),
+        "zeroes" => stdout.write_zeroes(size as u64).unwrap(),
+        "write" => stdout.write(&vec![0; size]).unwrap(),
+        "poll" => drop(wasip2::io::poll::poll(&vec![&stdout.subscribe(); size / 4])),
+        // Each argument is the same KiB of the guest's memory.
+        _ => {
+            let text = "x".repeat(1 << 10);
+            let alias = || {
+                // SAFETY: the copies are only read, and are forgotten.
+                unsafe { std::ptr::read(&text) }
+            };
+            let args = Vec::from_iter((0..size >> 10).map(|_| alias()));
+            forget((Command::new("true", &args), args));
+        }
+    }
+    Ok(())
+}
+
+fn last_worker_fails() -> Result<()> {
+    let (me, ready) = (team::worker(), Semaphore::open("ready", 0)?);
+    if me.index + 1 == me.count {
+        (1..me.count).try_for_each(|_| ready.wait(None))?;
+        wasip2::cli::exit::exit_with_code(3);
+    }
+    print!("unfinished {}", me.index);
+    io::stdout().flush().unwrap();
+    ready.post(1)?;
+    lockgate_test_guests::spin()
+}
+
+fn sum_for_ever() -> Result<()> {
+    let file = Loader::open(&arg::<String>(1))?;
+    let layout = Layout::from_size_align(file.size() as usize, 1 << 16).unwrap();
+    // SAFETY: the size is not zero.
+    ALLOCATOR.store(unsafe { alloc(layout) } as usize, Relaxed);
+    let bytes = file.map(0, file.size() as u32)?;
+    lockgate_test_guests::pause();
+    loop {
+        std::hint::black_box(lockgate_test_guests::sum_words(std::hint::black_box(&bytes)));
+    }
+}
+
+fn drain() -> Result<()> {
+    let source = Reader::open(&arg::<String>(1))?;
+    eprintln!("reading");
+    while !source.read(1, None)?.is_empty() {}
+    Ok(())
+}
+
+/// Worker 0 leaves a line open until it has an answer, and until worker 1 has printed its lines.
+fn prompt() -> Result<()> {
+    let (asked, printed) = (Semaphore::open("asked", 0)?, Semaphore::open("printed", 0)?);
+    if team::worker().index == 1 {
+        asked.wait(None)?;
+        eprint!("{}", "other\n".repeat(arg(1)));
+        return Ok(printed.post(1)?);
+    }
+    eprint!("name? ");
+    asked.post(1)?;
+    printed.wait(None)?;
+    io::stdin().read_line(&mut String::new()).unwrap();
+    eprintln!("thanks");
     Ok(())
 }
 

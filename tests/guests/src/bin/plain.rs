@@ -6,7 +6,8 @@ use std::{env, fs, hint, net, thread, time};
 use lockgate_test_guests::{arg, scenarios};
 
 scenarios!(
-    hello, echo, cat, read, write, connect, exit, trap, spin, sleep, flood, hoard, hold_files
+    hello, echo, cat, read, write, connect, exit, trap, spin, sleep, flood, hoard, hold_files,
+    panic, ask, nap, compute
 );
 
 fn hello() -> Result<()> {
@@ -46,6 +47,27 @@ fn exit() -> Result<()> {
 #[inline(never)]
 fn trap() -> Result<()> {
     hint::black_box(std::process::abort as fn() -> !)()
+}
+
+#[inline(never)]
+fn panic() -> Result<()> {
+    assert!(hint::black_box(false));
+    Ok(())
+}
+
+fn ask() -> Result<()> {
+    eprintln!("busy");
+    io::stdin().read_line(&mut String::new()).map(drop)
+}
+
+fn nap() -> Result<()> {
+    thread::sleep(time::Duration::from_millis(arg(1)));
+    Ok(())
+}
+
+fn compute() -> Result<()> {
+    (0..arg::<u64>(1) * 300_000).for_each(|step| _ = hint::black_box(step));
+    Ok(())
 }
 
 fn spin() -> Result<()> {

@@ -1,0 +1,79 @@
+//! `lockgate compile`, and the flags of every command that compiles.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow};
+use lockgate::{LoadError, Runtime, RuntimeBuilder};
+
+use crate::limit_table::{Time, Unit};
+
+/// A shorter compilation is not worth a line that flashes by.
+const SILENT_FOR: Duration = Duration::from_millis(500);
+const ERASE_LINE: &str = "\r\x1b[K";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Components or modules
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    compiling: CompileFlags,
+}
+
+#[derive(clap::Args)]
+pub struct CompileFlags {
+    /// Give up if compiling takes longer than this
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = Time::parse)]
+    compile_timeout: Duration,
+    /// Compile for debugging: stacks after a timeout or Ctrl-C, and files and lines in backtraces
+    #[arg(long)]
+    debug: bool,
+}
+
+impl CompileFlags {
+    /// Every command compiles alike, so that they share the cache's entries.
+    pub fn runtime(&self) -> RuntimeBuilder {
+        Runtime::builder()
+            .exits_after_run(true)
+            .debug(self.debug)
+            .compile_timeout(self.compile_timeout)
+            .compile_progress(show_progress)
+    }
+}
+
+pub fn fill_cache(options: &Options) -> Result<()> {
+    let runtime = options.compiling.runtime().build()?;
+    options
+        .files
+        .iter()
+        .try_for_each(|file| runtime.precompile(file).map_err(|it| explain(file, it)))
+}
+
+/// Adds the file's name, and the flag that would help.
+pub fn explain(file: &Path, error: LoadError) -> Error {
+    let hint = match error {
+        LoadError::CompileTimeout(_) => ": see --compile-timeout",
+        LoadError::NotACommand => " with --invoke",
+        _ => "",
+    };
+    anyhow!("{}: {error}{hint}", file.display())
+}
+
+fn show_progress(elapsed: Option<Duration>) {
+    static IS_SHOWN: AtomicBool = AtomicBool::new(false);
+    let line = match elapsed {
+        Some(elapsed) if elapsed >= SILENT_FOR && io::stderr().is_terminal() => {
+            IS_SHOWN.store(true, Relaxed);
+            format!(
+                "{ERASE_LINE}lockgate: compiling ({}s); the result is cached",
+                elapsed.as_secs()
+            )
+        }
+        None if IS_SHOWN.swap(false, Relaxed) => ERASE_LINE.into(),
+        _ => return,
+    };
+    let _ = io::stderr().write_all(line.as_bytes());
+}
