@@ -1,1 +1,13 @@
-//! Long-lived components with a world of their own.
+//! Long-lived components with a world of their own, called by an application.
+
+mod blueprint;
+mod builder;
+mod call;
+mod error;
+mod pool;
+mod timekeeper;
+
+pub use builder::PluginBuilder;
+pub use call::{Call, Plugin};
+pub use error::CallError;
+pub use pool::{PluginPool, PooledPlugin};

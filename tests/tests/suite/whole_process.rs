@@ -9,6 +9,8 @@ use lockgate_tests::processes::Holdings;
 use lockgate_tests::{Dir, Running, eventually, guest, pattern};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
+use crate::plugins::{perform, unruly};
+
 /// True in the process of its own, once that has been started and has passed.
 fn is_alone() -> bool {
     if env::var_os("LOCKGATE_TEST_ALONE").is_some() {
@@ -78,6 +80,32 @@ fn a_lost_status_is_never_success() {
     set_action(Signal::SIGCHLD, SigHandler::SigIgn);
     let (outcome, stderr) = shell(&["shell", "true"]);
     assert!(outcome == Outcome::Exited(1) && stderr.contains("status was lost"), "{stderr}");
+}
+
+#[test]
+fn ten_thousand_restarts_of_a_plugin_leave_nothing_behind() {
+    if !is_alone() {
+        return;
+    }
+    let dir = Dir::new();
+    let data = dir.file("data", pattern(0, 1 << 18)).path("data").display().to_string();
+    let grants = Policy::builder().map(dir.path("")).run(lockgate::RunRule::new("sleep"));
+    let mut plugin = unruly(grants.limits(|it| (it.memory, it.handles) = (16 << 20, 20)));
+    let mut restart = |turn: usize| {
+        let (holding, failure) = match turn % 200 {
+            0 => ("start sleep 300".into(), format!("leak {data}")),
+            n if n % 10 == 1 => (format!("map {data}"), "allocate 100".into()),
+            _ => ("sleep 0".into(), "exit".into()),
+        };
+        assert_eq!(perform(&mut plugin, &holding), Ok(Ok(String::new())));
+        assert!(perform(&mut plugin, &failure).is_err() && plugin.is_fresh());
+    };
+    (0..201).for_each(&mut restart);
+    // A joined thread is listed for a moment longer.
+    thread::sleep(Duration::from_millis(100));
+    let before = Holdings::now();
+    (0..10_000).for_each(&mut restart);
+    before.assert_restored();
 }
 
 #[test]

@@ -1,0 +1,139 @@
+//! Describes a plugin, and loads it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use wasmtime::StoreContextMut;
+use wasmtime::component::{Instance, Linker};
+
+use super::blueprint::{Blueprint, MakeBindings, MakeState};
+use super::call::Plugin;
+use super::timekeeper::{Terms, Timekeeper};
+use crate::base::text;
+use crate::bind::Waiting;
+use crate::embed::{GuestOptions, guest_option_methods, imports_network};
+use crate::policy::Policy;
+use crate::runtime::{
+    Code, LoadError, Runtime, StoreData, link_component, linker_for, protect_caches, read_wasm,
+};
+
+type AddImports<T> = Box<dyn FnOnce(&mut Linker<StoreData<T>>) -> wasmtime::Result<()> + Send>;
+
+/// Sets up a [`Plugin`]. By default its calls block, its stdin is empty and its output is discarded.
+#[must_use]
+pub struct PluginBuilder<B = Instance, T: 'static = ()> {
+    runtime: Runtime,
+    policy: Policy,
+    options: GuestOptions,
+    waiting: Waiting,
+    imports: Vec<AddImports<T>>,
+    make_state: MakeState<T>,
+    make_bindings: MakeBindings<B, T>,
+}
+
+impl Plugin {
+    /// A builder for a plugin under `policy`.
+    pub fn builder(runtime: &Runtime, policy: &Policy) -> PluginBuilder {
+        Self::builder_with_state(runtime, policy, || ())
+    }
+
+    /// The same, with state for the application's host functions. Each instance gets its own from
+    /// `make_state`, so share through an `Arc` what must outlive a failure.
+    pub fn builder_with_state<T>(
+        runtime: &Runtime,
+        policy: &Policy,
+        make_state: impl Fn() -> T + Send + Sync + 'static,
+    ) -> PluginBuilder<Instance, T> {
+        PluginBuilder {
+            runtime: runtime.clone(),
+            policy: policy.clone(),
+            options: GuestOptions::default(),
+            waiting: Waiting::ParkThread,
+            imports: Vec::new(),
+            make_state: Box::new(make_state),
+            make_bindings: Box::new(|_, instance| Ok(*instance)),
+        }
+    }
+}
+
+impl<B, T: Send> PluginBuilder<B, T> {
+    /// Gives each call typed bindings in place of the bare instance. For a world that `bindgen!`
+    /// names `Linter`, pass `|store, instance| Linter::new(store, instance)`.
+    pub fn bindings<C>(
+        self,
+        make: impl Fn(StoreContextMut<'_, StoreData<T>>, &Instance) -> wasmtime::Result<C>
+        + Send
+        + Sync
+        + 'static,
+    ) -> PluginBuilder<C, T> {
+        let Self { runtime, policy, options, waiting, imports, make_state, .. } = self;
+        let make_bindings = Box::new(make);
+        PluginBuilder { runtime, policy, options, waiting, imports, make_state, make_bindings }
+    }
+
+    /// Lets `add` define host functions, beside WASI's and Lockgate's. A deadline cannot interrupt
+    /// one that blocks its thread.
+    pub fn link(
+        mut self,
+        add: impl FnOnce(&mut Linker<StoreData<T>>) -> wasmtime::Result<()> + Send + 'static,
+    ) -> Self {
+        self.imports.push(Box::new(add));
+        self
+    }
+
+    /// Makes it a plugin for [`call_async`](Plugin::call_async) and
+    /// [`invoke_async`](Plugin::invoke_async), which may have async host functions.
+    pub fn async_calls(mut self) -> Self {
+        self.waiting = Waiting::Yield;
+        self
+    }
+
+    guest_option_methods!();
+
+    /// Compiles a component, or fetches it from the cache. None of its code runs before the first call.
+    pub fn load(self, path: impl AsRef<Path>) -> Result<Plugin<B, T>, LoadError> {
+        let name = path.as_ref().file_name().unwrap_or_default().to_string_lossy();
+        self.load_bytes(&name, &read_wasm(path.as_ref())?)
+    }
+
+    /// [`load`](Self::load) from memory. `name` is the plugin's only argument.
+    pub fn load_bytes(self, name: &str, bytes: &[u8]) -> Result<Plugin<B, T>, LoadError> {
+        let Self { runtime, policy, options, waiting, imports, make_state, make_bindings } = self;
+        if runtime.settings().exits_after_run {
+            let cause = "a runtime that exits after its run cannot interrupt a plugin's calls";
+            return Err(LoadError::Refused(cause.into()));
+        }
+        let (policy, mut protected) = protect_caches(&runtime, &policy, options.approver.is_some())
+            .map_err(|error| LoadError::Refused(error.to_string()))?;
+        protected.extend(policy.mapped_roots().map(|(root, _)| root.to_owned()));
+
+        let Code::Component(component) = runtime.fetch_or_compile(bytes)? else {
+            return Err(LoadError::CoreModule);
+        };
+        let mut linker = linker_for(&component, waiting)?;
+        imports.into_iter().try_for_each(|add| add(&mut linker)).map_err(|error| {
+            LoadError::Engine(text::escaped(&format!("adding host functions: {error:#}")))
+        })?;
+        let linked = link_component(&linker, &component)?;
+
+        let terms =
+            Terms { timeout: policy.limits().timeout, cancel: Some(options.cancel.clone()) };
+        let calls_yield = waiting == Waiting::Yield;
+        let timekeeper = Timekeeper::start(runtime.engine().clone(), terms.clone(), calls_yield)
+            .map_err(|error| LoadError::Engine(format!("cannot start a thread: {error}")))?;
+        Ok(Plugin::new(Arc::new(Blueprint {
+            runtime,
+            name: name.into(),
+            policy,
+            protected: protected.into(),
+            options,
+            terms,
+            waiting,
+            needs_tokio: imports_network(&component),
+            linked,
+            make_state,
+            make_bindings,
+            timekeeper,
+        })))
+    }
+}
