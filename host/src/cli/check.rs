@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use lockgate::{Confinement, Decision, Node, Policy, Request, Runtime, Verdict};
+use lockgate::{
+    ChildTrial, Confinement, Decision, Node, Policy, PrivateView, Request, Runtime, Verdict,
+};
 use serde_json::{Value, json};
 
 use crate::policy_flags::{PolicyFlags, describe_limits};
@@ -94,10 +96,8 @@ fn review(policy: &Policy) -> Findings {
     lines.push(format!("limits: {}", shown.join(", ")));
 
     let kernel = Confinement::probe();
-    lines.push(match (kernel.shortfall(), kernel.landlock_abi) {
-        (None, Some(abi)) => format!("kernel: confines children (Landlock ABI {abi}, seccomp)"),
-        (shortfall, _) => format!("kernel: {}", shortfall.unwrap_or_default()),
-    });
+    let trial = kernel.try_children(policy);
+    lines.extend(describe_children(policy, &kernel, &trial));
 
     let (mut cases, mut failed) = (Vec::new(), 0);
     for case in policy.expectations() {
@@ -123,12 +123,36 @@ fn review(policy: &Policy) -> Findings {
         "grants": Value::from_iter(grants),
         "limits": Value::from_iter(limits),
         "kernel": {
-            "confines_children": kernel.shortfall().is_none(),
+            "confines_children": kernel.shortfall().is_none() && trial.failure.is_none(),
             "landlock_abi": kernel.landlock_abi,
             "seccomp": kernel.seccomp,
+            "failure": trial.failure.or_else(|| kernel.shortfall()),
+            "private_view": trial.has_private_view,
+            "lack_of_private_view": trial.lack_of_private_view,
+            "caveats": trial.caveats,
         },
     });
     Findings { lines, json, passed: failed == 0 }
+}
+
+fn describe_children(policy: &Policy, kernel: &Confinement, trial: &ChildTrial) -> Vec<String> {
+    let abi = match (kernel.shortfall(), &trial.failure) {
+        (Some(shortfall), _) => return vec![format!("kernel: {shortfall}")],
+        (None, Some(failure)) => return vec![format!("kernel: a child did not start: {failure}")],
+        (None, None) => kernel.landlock_abi.unwrap_or_default(),
+    };
+    let view = match &trial.lack_of_private_view {
+        _ if trial.has_private_view => "yes".into(),
+        Some(cause) => format!("no: {cause}"),
+        None if policy.private_view() == PrivateView::Off => "turned off".into(),
+        None => "not used, since children are not confined".into(),
+    };
+    let mut lines = vec![
+        format!("kernel: confines children (Landlock ABI {abi}, seccomp)"),
+        format!("private view: {view}"),
+    ];
+    lines.extend(trial.caveats.iter().map(|caveat| format!("note: {caveat}")));
+    lines
 }
 
 fn warnings(policy: &Policy, audit_path: Option<&Path>) -> Vec<String> {

@@ -1,112 +1,232 @@
-//! The paths that the children of one rule may reach.
+//! All that confines the children of one rule.
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
-};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::{SFlag, fstat};
+use nix::unistd::{Whence, lseek};
 
-use super::Confinement;
-use crate::base::error::{Error, ErrorKind, Result, fail};
-use crate::policy::{Access, Origin, PathGrant, Policy, Rule, system_grants};
+use super::call::Call;
+use super::exclusions::Covers;
+use super::filter::Profile;
+use super::handler::{Answer, Extras, Handler, Wanted};
+use super::lookup::is_in_proc;
+use super::reach::{Area, Basis, Reach, Standing};
+use super::rules::{Network, Setting};
+use super::scratch::Scratch;
+use super::view::View;
+use super::{Confinement, family, handlers};
+use crate::base::error::{Doing, Error, Result, fail};
+use crate::base::fd;
+use crate::policy::{Access, Policy, PrivateView, Rule};
 
-const ABI_USED: ABI = ABI::V6;
-
-const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
-/// No devices, sockets or FIFOs: opening one of those could block whoever reads the folder later.
-const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
-    WriteFile | Truncate | RemoveFile | RemoveDir | MakeReg | MakeDir | MakeSym | Refer
-});
-
-/// Which seccomp filter a child runs under.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Profile {
-    Unconfined,
-    Confined { network: bool },
-}
+const NO_TEMP_DIR: &str = "cannot make a TMPDIR for children";
 
 pub(crate) struct Jail {
-    pub profile: Profile,
-    /// None if unconfined.
-    pub ruleset: Option<OwnedFd>,
-    /// Where modes, owners and times may be changed.
-    pub(super) writable: Vec<PathGrant>,
+    /// It goes first, since it has mounts in the folders below.
+    pub view: Option<View>,
+    /// Why there is no view, unless none was wanted.
+    pub lack_of_view: Option<Error>,
+    /// None if children are not confined.
+    walls: Option<Walls>,
+    pub(super) temp: Scratch,
+    /// Where `temp` was made.
     pub temp_dir: PathBuf,
+    pub variables: Vec<(String, String)>,
+}
+
+struct Walls {
+    profile: Profile,
+    reach: Reach,
+    ruleset: Arc<OwnedFd>,
+    covers: Covers,
+    handlers: Vec<(Vec<Wanted>, Arc<dyn Handler>)>,
 }
 
 impl Jail {
-    pub fn new(
-        policy: &Policy,
-        rule: &Rule,
-        make_temp_dir: impl FnOnce() -> Result<PathBuf>,
-    ) -> Result<Self> {
+    /// Its private folders are made in `scratch`.
+    pub fn new(policy: &Policy, rule: &Rule, scratch: &Scratch, extras: Extras) -> Result<Self> {
+        let Extras { handlers: mut all_handlers, connector, variables } = extras;
+        let temp = scratch.subfolder().doing(NO_TEMP_DIR)?;
+        let temp_dir = temp.location().doing(NO_TEMP_DIR)?;
+        let mut jail =
+            Self { view: None, lack_of_view: None, walls: None, temp, temp_dir, variables };
         if !policy.confines_children() {
-            return Ok(Self {
-                profile: Profile::Unconfined,
-                ruleset: None,
-                writable: Vec::new(),
-                temp_dir: make_temp_dir()?,
-            });
+            return Ok(jail);
         }
-        if let Some(shortfall) = Confinement::probe().shortfall() {
-            tracing::warn!(
-                "{shortfall}; {} starts them anyway, with all of your rights",
-                policy.wording().setting("unconfined-children")
+        let abi = Confinement::probe().usable_abi(policy)?;
+
+        let granted = policy.child_paths(rule).map(|grant| Area::granted(grant, Basis::Policy));
+        let system = policy.system_paths(rule);
+        let system = system.iter().map(|grant| Area::granted(grant, Basis::System));
+        let mut areas: Vec<Area> = granted.chain(system).collect();
+        let covers = Covers::new(policy.exclusions(), &mut areas);
+        areas.push(Area {
+            access: Access::Write,
+            basis: Basis::Private,
+            path: jail.temp_dir.clone(),
+            held: jail.temp.folder.clone(),
+            is_dir: true,
+        });
+        jail.try_view(policy, &covers, || View::new(policy, rule, &mut areas, &covers, scratch))?;
+
+        let view = jail.view.as_ref();
+        let network = match (rule.network, view) {
+            (true, Some(view)) if view.lends_descriptors => Network::Open,
+            (true, _) => Network::OpenUnbrokered,
+            (false, Some(_)) => Network::Own,
+            (false, None) if connector.is_some() => Network::Connector,
+            (false, None) => Network::None,
+        };
+        let setting = Setting {
+            abi,
+            has_view: view.is_some(),
+            has_terminals: view.is_some_and(View::has_terminals),
+            network,
+            mark_resource: family::mark_resource()? as _,
+        };
+        let has_own_tmp = view.is_some_and(View::has_own_tmp);
+        all_handlers.extend(handlers::standard(&setting, has_own_tmp, connector));
+        let handlers = Vec::from_iter(all_handlers.into_iter().map(|it| (it.calls(), it)));
+        let profile = Profile {
+            setting,
+            wanted: handlers.iter().flat_map(|(wanted, _)| wanted.clone()).collect(),
+            reports_refusals: handlers.iter().any(|(_, handler)| handler.wants_refusals()),
+        };
+        let (reach, ruleset) = Reach::new(areas, abi, rule.network)?;
+        jail.walls = Some(Walls { profile, reach, ruleset: ruleset.into(), covers, handlers });
+        Ok(jail)
+    }
+
+    fn try_view(
+        &mut self,
+        policy: &Policy,
+        covers: &Covers,
+        make: impl FnOnce() -> Result<View, super::view::Failure>,
+    ) -> Result<()> {
+        let setting = policy.wording().setting("private-view");
+        if policy.private_view() == PrivateView::Off {
+            return match &covers.required_by {
+                Some(exclusion) => fail!(
+                    Unsupported,
+                    "an exclusion ({exclusion}) holds for children only in a private view, and {setting} is off"
+                ),
+                None => Ok(()),
+            };
+        }
+        let failure = match make() {
+            Ok(view) => {
+                self.view = Some(view);
+                return Ok(());
+            }
+            Err(failure) => failure,
+        };
+        let cause = failure.error;
+        if let Some(exclusion) = &covers.required_by {
+            fail!(
+                Unsupported,
+                "an exclusion ({exclusion}) holds for children only in a private view: {cause}"
             );
-            fail!(Unsupported, "{shortfall}");
         }
-        let temp_dir = make_temp_dir()?;
-        let temp =
-            PathGrant::new(Access::Write, &temp_dir, None, Path::new("/"), Origin::new("TMPDIR"))
-                .map_err(|error| Error::new(ErrorKind::Io, error.to_string()))?;
-        let system = system_grants(rule.network);
-        let granted = || policy.child_paths(rule).chain([&temp]);
-        let ruleset = match build(granted().chain(&system), rule.network) {
-            Ok(Some(ruleset)) => ruleset,
-            Ok(None) => fail!(Unsupported, "Landlock made no ruleset"),
-            Err(error) => fail!(Unsupported, "cannot confine a child: {error}"),
-        };
-        Ok(Self {
-            profile: Profile::Confined { network: rule.network },
-            ruleset: Some(ruleset),
-            writable: granted().filter(|grant| grant.access == Access::Write).cloned().collect(),
-            temp_dir,
-        })
-    }
-}
-
-impl Drop for Jail {
-    /// The watchdog removes a folder that is not empty.
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir(&self.temp_dir);
-    }
-}
-
-fn build<'a>(
-    grants: impl Iterator<Item = &'a PathGrant>,
-    network: bool,
-) -> Result<Option<OwnedFd>, RulesetError> {
-    let mut handled = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(ABI_USED))?
-        .scope(Scope::from_all(ABI_USED))?;
-    if !network {
-        handled = handled.handle_access(AccessNet::from_all(ABI_USED))?;
-    }
-    let mut ruleset = handled.create()?;
-    for grant in grants {
-        let mut rights = match grant.access {
-            Access::Read | Access::Map => READ,
-            Access::List => AccessFs::ReadDir.into(),
-            Access::Write => READ | WRITE,
-            Access::Execute => READ | AccessFs::Execute,
-        };
-        if !grant.is_dir {
-            rights &= AccessFs::from_file(ABI_USED);
+        if policy.private_view() == PrivateView::Require {
+            fail!(Unsupported, "{setting} requires a private view: {cause}");
         }
-        ruleset = ruleset.add_rule(PathBeneath::new(&grant.held, rights))?;
+        // A guest can cause other failures, and must not shed the mounts that way.
+        if !failure.is_refusal && !covers.by_path.is_empty() {
+            return Err(cause);
+        }
+        tracing::debug!("children get no private view: {cause}");
+        self.lack_of_view = Some(cause);
+        Ok(())
     }
-    Ok(ruleset.into())
+
+    /// None if children are not confined.
+    pub fn profile(&self) -> Option<&Profile> {
+        self.walls.as_ref().map(|walls| &walls.profile)
+    }
+
+    /// Whether its view has ended, so that it can take no more children.
+    pub fn has_ended(&self) -> bool {
+        self.view.as_ref().is_some_and(View::has_ended)
+    }
+
+    /// Makes a child's streams fit to enter, and returns the Landlock ruleset for that child.
+    pub fn admit(&self, streams: &mut [Arc<OwnedFd>; 3]) -> Result<Option<Arc<OwnedFd>>> {
+        let Some(walls) = &self.walls else { return Ok(None) };
+        let mut by_name = [false; 3];
+        for (stream, by_name) in streams.iter_mut().zip(&mut by_name) {
+            let stat = fstat(&**stream).doing("cannot pass on a stream")?;
+            match fd::file_type(&stat) {
+                SFlag::S_IFDIR if self.view.is_some() => {
+                    fail!(InvalidArgument, "a child's stream cannot be a folder")
+                }
+                SFlag::S_IFREG => {
+                    self.bring_under_covers(stream, &walls.covers)?;
+                    // Landlock takes no rule for a memfd, and needs none.
+                    *by_name = !fd::location(&**stream)
+                        .is_ok_and(|path| path.to_string_lossy().starts_with("/memfd:"));
+                }
+                SFlag::S_IFCHR => *by_name = rustix::termios::isatty(&**stream),
+                _ => {}
+            }
+        }
+        let named = streams.iter().zip(by_name).filter(|(_, by_name)| *by_name);
+        let named = Vec::from_iter(named.map(|(stream, _)| &**stream));
+        if named.is_empty() {
+            return Ok(Some(walls.ruleset.clone()));
+        }
+        Ok(Some(walls.reach.ruleset_with(&named)?.into()))
+    }
+
+    /// Through `/dev/stdin`, a descriptor from the host's tree would bypass the mount over its file.
+    fn bring_under_covers(&self, stream: &mut Arc<OwnedFd>, covers: &Covers) -> Result<()> {
+        const DOING: &str = "cannot give a child an excluded file, so pipe it through the guest";
+        let Some(view) = &self.view else { return Ok(()) };
+        if covers.by_path.is_empty() || !covers.restricts(&fd::location(&**stream).doing(DOING)?) {
+            return Ok(());
+        }
+        let mode = fd::status_flags(&**stream).doing(DOING)? & OFlag::O_ACCMODE;
+        let covered = view.counterpart(stream).and_then(|file| fd::reopen(file, mode));
+        let covered = covered.or(Err(Errno::EACCES)).doing(DOING)?;
+        let position = lseek(&**stream, 0, Whence::SeekCur).doing(DOING)?;
+        lseek(&covered, position, Whence::SeekSet).doing(DOING)?;
+        rustix::io::ioctl_fionbio(&covered, false).doing(DOING)?;
+        *stream = covered.into();
+        Ok(())
+    }
+
+    /// What its processes call `/`.
+    pub(super) fn root(&self) -> nix::Result<OwnedFd> {
+        match &self.view {
+            Some(view) => view.pin(Path::new("/")),
+            None => fd::pin(Path::new("/")),
+        }
+    }
+
+    pub(super) fn reach(&self) -> Option<&Reach> {
+        self.walls.as_ref().map(|walls| &walls.reach)
+    }
+
+    pub(super) fn standing(&self, file: &OwnedFd) -> Standing {
+        if self.view.is_some() && is_in_proc(file) {
+            // What the view's `/proc` is not to show is masked.
+            return Standing { list: true, read: true, is_system: true, ..Standing::default() };
+        }
+        let judged = self.reach().zip(self.root().ok());
+        judged.map(|(reach, root)| reach.standing(root, file)).unwrap_or_default()
+    }
+
+    pub(super) fn handle(&self, call: &Call) -> Option<Answer> {
+        let handlers = self.walls.iter().flat_map(|walls| &walls.handlers);
+        let mut willing = handlers.filter(|(wanted, _)| wanted.iter().any(|it| it.covers(call)));
+        willing.find_map(|(_, handler)| handler.handle(call))
+    }
+
+    pub(super) fn report_refusal(&self, call: &Call, errno: Errno) {
+        let handlers = self.walls.iter().flat_map(|walls| &walls.handlers);
+        handlers.for_each(|(_, handler)| handler.refused(call, errno));
+    }
 }

@@ -1,20 +1,48 @@
-//! What the kernel enforces on children: Landlock for paths and signals, seccomp for the rest.
+//! What holds children in: Landlock for paths, a seccomp filter for the rest, a broker for the calls
+//! that a filter cannot judge and, where the kernel allows it, a private view of the machine.
 
+mod bpf;
 mod broker;
+mod call;
+mod exclusions;
+mod family;
 mod filter;
+mod handler;
+mod handlers;
+mod identity;
 mod jail;
 mod kernel;
-mod metadata;
+mod listener;
+mod lookup;
+mod procfs;
+pub(crate) mod raw;
+mod reach;
+mod resident;
+mod rules;
+mod scratch;
+mod view;
 
 pub(crate) use broker::Broker;
-pub(crate) use filter::Filter;
-pub(crate) use jail::{Jail, Profile};
-pub(crate) use kernel::drop_privileges;
+pub(crate) use family::{Enrolled, Families};
+pub(crate) use filter::{Filter, Profile};
+pub(crate) use jail::Jail;
+pub(crate) use kernel::{drop_privileges, restrict_self};
+pub(crate) use resident::Resident;
+pub(crate) use scratch::Scratch;
+pub(crate) use view::View;
+#[allow(unused_imports, reason = "for handlers outside this module")]
+pub(crate) use {
+    call::Call,
+    handler::{Answer, Connector, Extras, Handler, Wanted},
+    lookup::Found,
+    reach::Standing,
+};
 
-/// The first Landlock ABI that scopes signals: Linux 6.12.
-const REQUIRED_ABI: u32 = 6;
+use crate::base::error::{Result, fail};
+use crate::policy::Policy;
 
-/// What this kernel can enforce on children.
+/// What this kernel offers for confining children. [`Confinement::try_children`] shows whether that
+/// is enough in practice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Confinement {
@@ -32,14 +60,34 @@ impl Confinement {
 
     /// Why children cannot be confined here, if they cannot. Spawning is then refused.
     pub fn shortfall(&self) -> Option<String> {
-        let lack = match self.landlock_abi {
-            None => "Landlock is not enabled".into(),
-            Some(abi) if abi < REQUIRED_ABI => format!("its Landlock ABI is {abi}"),
-            Some(_) if !self.seccomp => "seccomp notification is not available".into(),
-            Some(_) => return None,
+        let lack = if self.landlock_abi.is_none() {
+            "Landlock is not enabled. It needs Linux 5.13, `landlock` in the kernel's `lsm=` list and, in a container, a seccomp profile that allows its calls"
+        } else if !self.seccomp {
+            "seccomp notification is not available. It needs CONFIG_SECCOMP_FILTER and, in a container, a profile that allows the `seccomp` call"
+        } else {
+            return None;
         };
-        Some(format!(
-            "this kernel cannot confine children: {lack}; that needs seccomp and Landlock ABI {REQUIRED_ABI} (Linux 6.12)"
-        ))
+        Some(format!("this kernel cannot confine children: {lack}"))
     }
+
+    fn usable_abi(&self, policy: &Policy) -> Result<u32> {
+        let Some(shortfall) = self.shortfall() else { return Ok(self.landlock_abi.unwrap_or(1)) };
+        let way_out = policy.wording().setting("unconfined-children");
+        tracing::warn!("{shortfall}; {way_out} starts them anyway, with all of your rights");
+        fail!(Unsupported, "{shortfall}")
+    }
+}
+
+/// What came of starting children under a policy.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChildTrial {
+    /// Why they cannot start, and what to do about it, if they cannot.
+    pub failure: Option<String>,
+    /// Whether they got a private view.
+    pub has_private_view: bool,
+    /// Why not, and how to get one, if the policy wants one.
+    pub lack_of_private_view: Option<String>,
+    /// What does not work or hold for children here, one sentence each.
+    pub caveats: Vec<String>,
 }

@@ -2,157 +2,194 @@
 //! everything is prepared beforehand.
 #![allow(unsafe_code)]
 
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
 use nix::errno::Errno;
-use nix::libc::{self, c_char, c_int, c_void};
+use nix::libc::{self, c_char, c_int};
 use nix::sched::{CpuSet, sched_getaffinity};
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::Resource;
 use nix::unistd::Pid;
 
-use super::process::Process;
-use super::raw::{self, Stack, syscall};
-use super::sessions::Sessions;
+use super::{Process, Tracking};
 use crate::base::error::{Doing, Error, Result};
-use crate::confine::Jail;
-use crate::policy::Limits;
+use crate::confine::raw::{self, Stack, syscall};
+use crate::confine::{Enrolled, Jail, View, restrict_self};
 
-pub(crate) enum Program {
+pub(super) enum Program {
     Held(Arc<OwnedFd>),
     Named(CString),
 }
 
-pub(crate) struct Exec {
+pub(super) struct Exec {
     /// The program's name, for messages.
     pub label: String,
     pub program: Program,
     pub argv: Vec<CString>,
     pub env: Vec<CString>,
     pub dir: Option<Arc<OwnedFd>>,
-    pub streams: [Arc<OwnedFd>; 3],
-    pub rlimits: Vec<(Resource, libc::rlimit64)>,
+    /// What becomes its descriptor 0, 1, and so on.
+    pub descriptors: Vec<Arc<OwnedFd>>,
+    pub rlimits: Arc<[(Resource, u64)]>,
+    pub ruleset: Option<Arc<OwnedFd>>,
     pub jail: Arc<Jail>,
 }
 
-/// The hard limit is set too, so that the child cannot raise it. It is never above the host's own.
-pub(crate) fn rlimits(limits: &Limits) -> Vec<(Resource, libc::rlimit64)> {
-    let cpu_seconds = limits.child_cpu.map(|time| time.as_secs_f64().ceil() as u64);
-    let wanted = [
-        // A crash handler would write the dump outside the grants.
-        (Resource::RLIMIT_CORE, Some(0)),
-        (Resource::RLIMIT_DATA, limits.child_memory),
-        (Resource::RLIMIT_CPU, cpu_seconds),
-        (Resource::RLIMIT_FSIZE, limits.child_file_size),
-        (Resource::RLIMIT_NOFILE, limits.child_files),
-        (Resource::RLIMIT_NPROC, limits.child_processes),
-    ];
-    let settle = |(resource, value): (Resource, Option<u64>)| {
-        let value = value?.min(getrlimit(resource).map_or(u64::MAX, |(_, hard)| hard));
-        Some((resource, libc::rlimit64 { rlim_cur: value, rlim_max: value }))
-    };
-    wanted.into_iter().filter_map(settle).collect()
+/// What a thread needs to start children.
+pub(super) struct Workbench {
+    pub tracking: Arc<Tracking>,
+    /// The key of the thread's seccomp filter.
+    pub key: u64,
+    /// The child's, and that of the helper that takes it into a view.
+    pub stacks: [Stack; 2],
 }
 
-/// What the child reads, and where it reports.
+/// What the child reads, and where it reports. The thread that made it is suspended meanwhile.
 struct Plan<'a> {
     exec: &'a Exec,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
-    setsid_key: u64,
+    key: u64,
     /// The process's, since a child should not be held to its spawner's one CPU.
     cpus: Option<CpuSet>,
-    leader: &'a AtomicI32,
-    failure: AtomicI32,
+    enrolled: &'a Enrolled,
+    /// What it is doing, for the message if that fails.
+    step: Cell<&'static str>,
+    failure: Cell<Option<Errno>>,
 }
 
 impl Exec {
     /// The calling thread must outlive the child.
-    pub(super) fn start(
-        mut self,
-        sessions: &Arc<Sessions>,
-        setsid_key: u64,
-        stack: &mut Stack,
-    ) -> Result<Process> {
+    pub fn start(mut self, bench: &mut Workbench) -> Result<Process> {
         let doing = format!("cannot start {}", self.label);
-        // One of these is below 3 only if the host closed its own, and would then be overwritten.
-        for stream in self.streams.iter_mut().filter(|stream| stream.as_raw_fd() < 3) {
-            *stream = stream.try_clone().doing(&doing)?.into();
-        }
-        let session = sessions.open(self.jail.clone())?;
-        let (argv, env) = (raw::pointers(&self.argv), raw::pointers(&self.env));
+        self.avoid_low_numbers().doing(&doing)?;
+        let enrolled = bench.tracking.families.enroll(self.jail.clone())?;
         let plan = Plan {
             exec: &self,
-            argv,
-            env,
-            setsid_key,
+            argv: pointers(&self.argv),
+            env: pointers(&self.env),
+            key: bench.key,
             cpus: sched_getaffinity(Pid::this()).ok(),
-            leader: session.leader(),
-            failure: 0.into(),
+            enrolled: &enrolled,
+            step: Cell::new(""),
+            failure: Cell::new(None),
         };
-        // SAFETY: `CLONE_VFORK` holds this thread, and so the plan and the stack, until the child has
-        // called `execve` or exited.
-        let started =
-            unsafe { raw::clone_vm(child_main, &plan, stack, libc::CLONE_VFORK | libc::SIGCHLD) };
-        let failure = plan.failure.into_inner();
-        let (pid, pidfd) = started.doing(&doing)?;
-        let process = Process::new(pid, pidfd, session);
+        let [stack, helper_stack] = &mut bench.stacks;
+        let started = match &self.jail.view {
+            Some(view) => plan.fork_within(view, stack, helper_stack),
+            None => plan.fork(stack, libc::SIGCHLD),
+        };
+        let (step, failure) = (plan.step.get(), plan.failure.get());
+        let (pid, pidfd) = started.doing(format_args!("{doing}{step}"))?;
+        let process = Process::new(pid, pidfd, enrolled, bench.tracking.clone());
         match failure {
-            0 => Ok(process),
-            errno => Err(Error::os(doing, Errno::from_raw(errno))),
+            None => Ok(process),
+            Some(errno) => Err(Error::os(format_args!("{doing}{step}"), errno)),
         }
     }
-}
 
-extern "C" fn child_main(plan: *mut c_void) -> c_int {
-    // SAFETY: `Exec::start` passed a `Plan`, and is suspended while this runs.
-    let plan = unsafe { &*plan.cast::<Plan<'_>>() };
-    let Err(errno) = become_program(plan);
-    plan.failure.store(errno as i32, SeqCst);
-    127
-}
-
-fn become_program(plan: &Plan<'_>) -> nix::Result<Infallible> {
-    let exec = plan.exec;
-    let number = |fd: &OwnedFd| fd.as_raw_fd() as usize;
-    let (argv, env) = (plan.argv.as_ptr() as usize, plan.env.as_ptr() as usize);
-    // SAFETY: every pointer is into the plan, which is valid and NUL-terminated where it must be. The
-    // descriptors, folder, limits and signals that change are this process's own copies.
-    unsafe {
-        // A session's id is its leader's pid. The watchdog knows it before the program can run.
-        plan.leader.store(syscall(libc::SYS_setsid, [plan.setsid_key as usize])? as i32, SeqCst);
-        syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize])?;
-        if let Some(dir) = &exec.dir {
-            syscall(libc::SYS_fchdir, [number(dir)])?;
-        }
-        if let Some(ruleset) = &exec.jail.ruleset {
-            syscall(libc::SYS_landlock_restrict_self, [number(ruleset), 0])?;
-        }
-        for (standard, stream) in exec.streams.iter().enumerate() {
-            syscall(libc::SYS_dup3, [number(stream), standard, 0])?;
-        }
-        syscall(libc::SYS_close_range, [3, u32::MAX as usize, libc::CLOSE_RANGE_CLOEXEC as usize])?;
-        for (resource, limit) in &exec.rlimits {
-            syscall(
-                libc::SYS_prlimit64,
-                [0, *resource as usize, std::ptr::from_ref(limit) as usize, 0],
-            )?;
-        }
-        raw::reset_signals();
-        if let Some(cpus) = &plan.cpus {
-            let mask = std::ptr::from_ref(cpus) as usize;
-            let _ = syscall(libc::SYS_sched_setaffinity, [0, size_of::<CpuSet>(), mask]);
-        }
-        match &exec.program {
-            Program::Held(file) => syscall(
-                libc::SYS_execveat,
-                [number(file), c"".as_ptr() as usize, argv, env, libc::AT_EMPTY_PATH as usize],
-            )?,
-            Program::Named(path) => syscall(libc::SYS_execve, [path.as_ptr() as usize, argv, env])?,
+    /// The child would overwrite a descriptor whose number is one that it is to fill.
+    fn avoid_low_numbers(&mut self) -> rustix::io::Result<()> {
+        let filled = self.descriptors.len() as c_int;
+        let program = match &mut self.program {
+            Program::Held(file) => Some(file),
+            Program::Named(_) => None,
         };
+        for fd in self.descriptors.iter_mut().chain(program).filter(|fd| fd.as_raw_fd() < filled) {
+            *fd = rustix::io::fcntl_dupfd_cloexec(&**fd, filled)?.into();
+        }
+        Ok(())
     }
-    Err(Errno::ENOEXEC)
+}
+
+impl Plan<'_> {
+    fn fork(&self, stack: &mut Stack, flags: c_int) -> nix::Result<(libc::pid_t, OwnedFd)> {
+        let main = || {
+            let Err(errno) = self.become_program();
+            self.failure.set(Some(errno));
+            127
+        };
+        // SAFETY: `become_program` only makes system calls. `CLONE_VFORK` holds the caller, and so the
+        // plan and the stack, until the child has called `execve` or exited.
+        unsafe { raw::clone_vm(&main, stack, libc::CLONE_VFORK | flags, self.key) }
+    }
+
+    /// A thread cannot enter a user namespace, and a process enters a PID namespace only by being
+    /// born in it. So a helper enters the view, and starts the child as the host's own.
+    fn fork_within(
+        &self,
+        view: &View,
+        stack: &mut Stack,
+        helper_stack: &mut Stack,
+    ) -> nix::Result<(libc::pid_t, OwnedFd)> {
+        let (stack, started) = (RefCell::new(stack), Cell::new(None));
+        let work = || {
+            self.step.set(": entering the private view");
+            view.enter(self.key)?;
+            started.set(Some(self.fork(&mut stack.borrow_mut(), libc::CLONE_PARENT)?));
+            Ok(())
+        };
+        // SAFETY: it only makes system calls, while this thread is suspended.
+        let helped = unsafe { raw::in_helper(helper_stack, work) };
+        started.take().ok_or_else(|| helped.err().unwrap_or(Errno::ECHILD))
+    }
+
+    fn become_program(&self) -> nix::Result<Infallible> {
+        let exec = self.exec;
+        let number = |fd: &OwnedFd| fd.as_raw_fd() as usize;
+        let (argv, env) = (self.argv.as_ptr() as usize, self.env.as_ptr() as usize);
+        let key = self.key as usize;
+        let set_limit = |&(resource, value): &(Resource, u64)| {
+            let limit = libc::rlimit64 { rlim_cur: value, rlim_max: value };
+            let arguments = [0, resource as usize, &raw const limit as usize, 0, 0, key];
+            // SAFETY: the call reads that struct.
+            unsafe { syscall(libc::SYS_prlimit64, arguments) }.map(drop)
+        };
+        // SAFETY: every pointer is into the plan, which is valid and NUL-terminated where it must be. The
+        // descriptors, folder, limits and signals that change are this process's own copies.
+        unsafe {
+            self.step.set(": making its session");
+            self.enrolled.family.marking().iter().try_for_each(set_limit)?;
+            self.enrolled.note_session(syscall(libc::SYS_setsid, [0, 0, 0, 0, 0, key])?);
+            syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize])?;
+            self.step.set(": entering its working directory");
+            if let Some(dir) = &exec.dir {
+                syscall(libc::SYS_fchdir, [number(dir)])?;
+            }
+            self.step.set(": applying Landlock, of which a process can have 16 layers");
+            exec.ruleset.iter().try_for_each(|ruleset| restrict_self(ruleset))?;
+            self.step.set(": arranging its descriptors with dup3 and close_range");
+            for (target, fd) in exec.descriptors.iter().enumerate() {
+                syscall(libc::SYS_dup3, [number(fd), target, 0])?;
+            }
+            let close_on_exec = libc::CLOSE_RANGE_CLOEXEC as usize;
+            syscall(libc::SYS_close_range, [exec.descriptors.len(), u32::MAX as _, close_on_exec])?;
+            self.step.set(": setting its limits");
+            exec.rlimits.iter().try_for_each(set_limit)?;
+            self.step.set("");
+            raw::reset_signals();
+            if let Some(cpus) = &self.cpus {
+                let mask = std::ptr::from_ref(cpus) as usize;
+                let _ = syscall(libc::SYS_sched_setaffinity, [0, size_of::<CpuSet>(), mask]);
+            }
+            match &exec.program {
+                Program::Held(file) => {
+                    let (path, flags) = (c"".as_ptr() as usize, libc::AT_EMPTY_PATH as usize);
+                    syscall(libc::SYS_execveat, [number(file), path, argv, env, flags, key])?
+                }
+                Program::Named(path) => {
+                    syscall(libc::SYS_execve, [path.as_ptr() as usize, argv, env, 0, 0, key])?
+                }
+            };
+        }
+        Err(Errno::ENOEXEC)
+    }
+}
+
+/// An `argv` or `envp`. It is valid for as long as `strings` is.
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
 }

@@ -1,25 +1,25 @@
 //! Starting processes, and making sure that none outlives its handle or the host.
 
+mod child;
 mod exec;
-mod process;
-mod raw;
-mod sessions;
+mod launch;
 mod spawner;
+mod sweep;
+mod trial;
 mod watchdog;
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use exec::{Exec, Program, rlimits};
-pub(crate) use process::Process;
-pub(crate) use sessions::Sessions;
+pub(crate) use child::Process;
+pub(crate) use launch::{Invocation, Station};
 
 use crate::base::error::{Doing, Result};
 use crate::base::lock::lock;
-use crate::confine::Profile;
+use crate::confine::{Extras, Families, Jail, Profile};
+use crate::policy::{Policy, Rule};
+use exec::Exec;
 use spawner::Spawner;
+use sweep::ProcessList;
 use watchdog::Watchdog;
 
 /// The threads and the watchdog behind one team's children. Nothing starts before the first child.
@@ -28,9 +28,16 @@ pub(crate) struct Launcher(Mutex<Option<Services>>);
 
 /// The watchdog is last, so that it goes last.
 struct Services {
-    spawners: HashMap<Profile, Spawner>,
-    sessions: Arc<Sessions>,
+    /// One for each seccomp filter, and one for children that have none.
+    spawners: Vec<(Option<Profile>, Spawner)>,
+    tracking: Arc<Tracking>,
     watchdog: Watchdog,
+}
+
+/// What it takes to end a team's children. It is opened beforehand, so that ending them needs nothing new.
+struct Tracking {
+    families: Arc<Families>,
+    processes: Mutex<ProcessList>,
 }
 
 impl Launcher {
@@ -38,33 +45,47 @@ impl Launcher {
         match &mut *lock(&self.0) {
             Some(services) => work(services),
             vacant => {
-                let sessions = Arc::new(Sessions::new());
-                let watchdog = Watchdog::start(sessions.clone())?;
-                work(vacant.insert(Services { spawners: HashMap::new(), sessions, watchdog }))
+                let families = Arc::new(Families::new());
+                let processes = ProcessList::open().doing("cannot open /proc")?.into();
+                let watchdog = Watchdog::start(families.clone())?;
+                let tracking = Arc::new(Tracking { families, processes });
+                work(vacant.insert(Services { spawners: Vec::new(), tracking, watchdog }))
             }
         }
     }
 
-    /// A new private folder, which is removed when the team ends or the host dies.
-    pub(crate) fn temp_dir(&self) -> Result<PathBuf> {
-        self.with_services(|services| {
-            let made =
-                tempfile::Builder::new().prefix("").tempdir_in(services.watchdog.temp_root());
-            Ok(made.doing("cannot make a TMPDIR for children")?.keep())
-        })
+    /// Prepares all that the children of `rule` share. That costs several times what a spawn does.
+    pub(crate) fn station(
+        &self,
+        policy: &Policy,
+        rule: &Arc<Rule>,
+        extras: Extras,
+    ) -> Result<Station> {
+        let scratch = self.with_services(|services| Ok(services.watchdog.scratch()))?;
+        let jail = Jail::new(policy, rule, &scratch, extras)?;
+        Ok(Station::new(policy, rule, jail))
     }
 
-    pub(crate) async fn start(&self, exec: Exec) -> Result<Process> {
-        self.with_services(|services| {
-            let spawner = match services.spawners.entry(exec.jail.profile) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => {
-                    entry.insert(Spawner::start(exec.jail.profile, &services.sessions)?)
-                }
-            };
-            Ok(spawner.submit(exec))
-        })?
-        .process()
-        .await
+    pub(crate) async fn start(
+        &self,
+        station: &Station,
+        invocation: Invocation<'_>,
+    ) -> Result<Process> {
+        let exec = station.prepare(invocation)?;
+        self.with_services(|services| Ok(services.spawner_for(&exec)?.submit(exec)))?
+            .process()
+            .await
+    }
+}
+
+impl Services {
+    fn spawner_for(&mut self, exec: &Exec) -> Result<&mut Spawner> {
+        let profile = exec.jail.profile();
+        let known = self.spawners.iter().position(|(known, _)| known.as_ref() == profile);
+        let index = known.unwrap_or(self.spawners.len());
+        if known.is_none() {
+            self.spawners.push((profile.cloned(), Spawner::start(profile, &self.tracking)?));
+        }
+        Ok(&mut self.spawners[index].1)
     }
 }

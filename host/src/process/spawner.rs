@@ -3,14 +3,16 @@
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use nix::errno::Errno;
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, gettid};
 use tokio::sync::oneshot;
 
-use super::raw::Stack;
-use super::{Exec, Process, Sessions};
-use crate::base::error::{Doing, Result, fail};
+use super::exec::{Exec, Workbench};
+use super::{Process, Tracking};
+use crate::base::error::{Doing, Error, ErrorKind, Result, fail};
+use crate::confine::raw::Stack;
 use crate::confine::{Broker, Filter, Profile, drop_privileges};
 
 type Job = (Exec, oneshot::Sender<Result<Process>>);
@@ -28,27 +30,24 @@ pub(super) struct Spawner {
 pub(super) struct Starting(oneshot::Receiver<Result<Process>>);
 
 impl Spawner {
-    pub fn start(profile: Profile, sessions: &Arc<Sessions>) -> Result<Self> {
-        let filter = match profile {
-            Profile::Confined { network } => Some(Filter::new(network)),
-            Profile::Unconfined => None,
-        };
+    /// With no profile, its children have no filter and keep their privileges.
+    pub fn start(profile: Option<&Profile>, tracking: &Arc<Tracking>) -> Result<Self> {
+        let filter = profile.map(|profile| Arc::new(Filter::new(profile.clone())));
         let (jobs, queue) = mpsc::channel::<Job>();
         let (report, readiness) = mpsc::channel();
-        let own_sessions = sessions.clone();
+        let own_filter = filter.clone();
+        let mut bench = Workbench {
+            tracking: tracking.clone(),
+            key: filter.as_ref().map_or(0, |filter| filter.key),
+            stacks: [Stack::new(), Stack::new()],
+        };
         let work = move || {
-            let prepared = prepare_thread().and_then(|()| {
-                filter
-                    .as_ref()
-                    .map(|filter| drop_privileges().and_then(|()| filter.install()))
-                    .transpose()
-            });
+            let install = |filter: Arc<Filter>| drop_privileges().and_then(|()| filter.install());
+            let prepared = prepare_thread().and_then(|()| own_filter.map(install).transpose());
             let is_ready = prepared.is_ok();
             let _ = report.send((gettid(), prepared));
-            let (setsid_key, mut stack) =
-                (filter.map_or(0, |filter| filter.setsid_key), Stack::new());
             while is_ready && let Ok((exec, reply)) = queue.recv() {
-                let _ = reply.send(exec.start(&own_sessions, setsid_key, &mut stack));
+                let _ = reply.send(exec.start(&mut bench));
             }
         };
         let thread = thread::Builder::new()
@@ -60,16 +59,10 @@ impl Spawner {
         };
         let mut spawner =
             Self { jobs: Some(jobs), thread: Some(thread), broker: None, tid, cpu: None };
-        let listener = match prepared {
-            Ok(listener) => listener,
-            Err(errno) => fail!(
-                Unsupported,
-                "cannot confine children: installing the seccomp filter: {}",
-                errno.desc()
-            ),
-        };
-        let broker = listener.map(|listener| Broker::start(listener, sessions.clone()));
-        spawner.broker = broker.transpose().doing("cannot start the seccomp supervisor")?;
+        if let Some((listener, filter)) = prepared.map_err(no_filter)?.zip(filter) {
+            let broker = Broker::start(listener, filter, tracking.families.clone(), tid);
+            spawner.broker = Some(broker.doing("cannot start the seccomp broker")?);
+        }
         Ok(spawner)
     }
 
@@ -93,6 +86,18 @@ impl Spawner {
         }
         Starting(started)
     }
+}
+
+fn no_filter(errno: Errno) -> Error {
+    let doing = "cannot confine children: installing the seccomp filter";
+    let advice = match errno {
+        Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM => return Error::os(doing, errno),
+        Errno::EBUSY => {
+            "a process can have one seccomp listener, and what runs this one has taken it. Under WSL2, set networkingMode=nat in .wslconfig. Elsewhere, run outside that sandbox, or turn off its system call interception"
+        }
+        _ => "a container's own seccomp profile must allow the `seccomp` and `prctl` calls",
+    };
+    Error::new(ErrorKind::Unsupported, format!("{doing}: {}; {advice}", errno.desc()))
 }
 
 fn prepare_thread() -> nix::Result<()> {

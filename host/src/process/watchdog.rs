@@ -1,124 +1,80 @@
 //! A process that cleans up when the host dies, however it dies.
 //!
-//! It shares the host's memory, which makes it free to start and lets it read the table of sessions,
-//! and sleeps on a socket whose other end only the host holds.
-#![allow(unsafe_code)]
+//! It shares the host's memory, which makes it free to start and lets it read the table of families.
+//! It has descriptors of its own, so it works even when the host has run out of them.
 
-use std::ffi::{CStr, CString};
-use std::io::Read;
-use std::net::Shutdown;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::libc::{self, c_int, c_void};
-
-use super::process::{send_signal, wait_for};
-use super::raw::{self, Stack, syscall};
-use super::sessions::Sessions;
+use super::sweep::ProcessList;
 use crate::base::error::{Doing, Result};
+use crate::base::status::ExitStatus;
+use crate::base::text;
+use crate::confine::{Families, Resident, Scratch};
 
-/// Children choose how large the tree is and what its modes are. So the host does not walk it itself,
-/// and what takes more than a moment is finished in the background.
-const REMOVE_TREE: &CStr = cr#"exec </dev/null >/dev/null 2>&1
-    remove() { $1 rm -rf -- "$0" || { $1 chmod -R u+rwx -- "$0"; $1 rm -rf -- "$0"; }; }
-    remove 'timeout 0.3' || { remove & }"#;
+/// Children choose how much they leave behind. What takes longer is removed in the background.
+const REMOVAL_PATIENCE: Duration = Duration::from_millis(300);
 
 pub(super) struct Watchdog {
-    pidfd: OwnedFd,
-    lifeline: UnixStream,
-    temp_root: PathBuf,
-    /// The process uses these until it has been reaped.
-    _memory: (Arc<Orders>, Stack),
-}
-
-struct Orders {
-    lifeline: usize,
-    sessions: Arc<Sessions>,
-    temp_root: CString,
+    process: Option<Resident>,
+    scratch: Arc<Scratch>,
 }
 
 impl Watchdog {
-    pub fn start(sessions: Arc<Sessions>) -> Result<Self> {
+    #[allow(unsafe_code)]
+    pub fn start(families: Arc<Families>) -> Result<Self> {
         const DOING: &str = "cannot start the watchdog";
-        let private = std::fs::Permissions::from_mode(0o700);
-        let temp = tempfile::Builder::new()
-            .prefix("lockgate-")
-            .permissions(private)
-            .tempdir()
-            .doing("cannot make a TMPDIR for children")?;
-        let (lifeline, far_end) = UnixStream::pair().doing(DOING)?;
-        let temp_root = CString::new(temp.path().as_os_str().as_bytes()).doing(DOING)?;
-        let orders =
-            Arc::new(Orders { lifeline: far_end.as_raw_fd() as usize, sessions, temp_root });
-        let mut stack = Stack::new();
-
-        // SAFETY: the orders and the stack are kept until it is reaped. With no exit signal, an
-        // embedder's `wait` and SIGCHLD handler never notice it.
-        let started = unsafe { raw::clone_vm(watchdog_main, &*orders, &mut stack, 0) };
-        drop(far_end);
-        let (_, pidfd) = started.doing(DOING)?;
-        let mut watchdog =
-            Self { pidfd, lifeline, temp_root: temp.keep(), _memory: (orders, stack) };
-        watchdog.lifeline.read_exact(&mut [0]).doing(DOING)?;
-        Ok(watchdog)
+        let processes = ProcessList::open().doing("cannot open /proc")?;
+        let scratch = Arc::new(Scratch::new().doing("cannot make a TMPDIR for children")?);
+        let kept = processes.descriptors().chain(scratch.descriptors()).collect();
+        let own_scratch = scratch.clone();
+        // SAFETY: all that it calls only makes system calls, through `rustix` and `raw`.
+        let process = unsafe {
+            Resident::start(c"child-watchdog", 0, kept, move |host| {
+                host.nudge();
+                while host.wait() {}
+                let kill = || processes.kill_all(|pid| families.includes(pid));
+                let killed = if families.is_empty() { Ok(()) } else { kill() };
+                let removed = own_scratch.remove(usize::MAX);
+                killed.and(removed).err().map_or(0, |errno| errno.raw_os_error())
+            })
+        };
+        let process = process.doing(DOING)?;
+        if !process.lifeline().wait() {
+            return Err(nix::Error::ENOSYS).doing(format_args!("{DOING}, which needs close_range"));
+        }
+        Ok(Self { process: Some(process), scratch })
     }
 
-    /// The folder that holds every child's `TMPDIR`.
-    pub fn temp_root(&self) -> &Path {
-        &self.temp_root
+    /// The folder that holds every child's `TMPDIR`. It is removed when the team ends or the host dies.
+    pub fn scratch(&self) -> Arc<Scratch> {
+        self.scratch.clone()
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        if std::fs::remove_dir(&self.temp_root).is_ok() {
-            let _ = send_signal(&self.pidfd, libc::SIGKILL, 0);
+        let Some(process) = self.process.take() else { return };
+        process.hang_up();
+        let is_done = process.exits_within(REMOVAL_PATIENCE);
+        let remains = Arc::new((process, self.scratch.clone()));
+        let own = remains.clone();
+        let in_background = || {
+            let thread = std::thread::Builder::new().name("lockgate-cleanup".into());
+            thread.spawn(move || conclude(&own.0, &own.1)).is_ok()
+        };
+        if is_done || !in_background() {
+            conclude(&remains.0, &remains.1);
         }
-        let _ = self.lifeline.shutdown(Shutdown::Both);
-        let _ = wait_for(&self.pidfd, 0);
     }
 }
 
-extern "C" fn watchdog_main(orders: *mut c_void) -> c_int {
-    // SAFETY: `Watchdog::start` passed `Orders`, which outlive this process.
-    let orders = unsafe { &*orders.cast::<Orders>() };
-    let mut byte = 0u8;
-    let byte = &raw mut byte as usize;
-    let argv = [
-        c"sh".as_ptr(),
-        c"-c".as_ptr(),
-        REMOVE_TREE.as_ptr(),
-        orders.temp_root.as_ptr(),
-        std::ptr::null(),
-    ];
-    let env = [c"PATH=/usr/bin:/bin".as_ptr(), std::ptr::null()];
-    // SAFETY: every pointer is to a live value of the right size, and only this process's own copies of
-    // the descriptors are closed.
-    unsafe {
-        // Out of reach of a signal to the host's group or name.
-        let _ = syscall(libc::SYS_setsid, []);
-        let _ = syscall(
-            libc::SYS_prctl,
-            [libc::PR_SET_NAME as usize, c"child-watchdog".as_ptr() as usize],
-        );
-        let _ = syscall(libc::SYS_dup3, [orders.lifeline, 0, 0]);
-        if syscall(libc::SYS_close_range, [1, u32::MAX as usize, 0]).is_err() {
-            return 1;
-        }
-        let _ = syscall(libc::SYS_write, [0, byte, 1]);
-        while syscall(libc::SYS_read, [0, byte, 1]) == Err(Errno::EINTR) {}
-
-        orders.sessions.kill_all();
-        raw::reset_signals();
-        let _ = syscall(
-            libc::SYS_execve,
-            [c"/bin/sh".as_ptr() as usize, argv.as_ptr() as usize, env.as_ptr() as usize],
-        );
+/// Waits for the watchdog, and does its work if it could not.
+fn conclude(process: &Resident, scratch: &Scratch) {
+    if process.wait() != Some(ExitStatus::Code(0))
+        && let Err(errno) = scratch.remove(usize::MAX)
+    {
+        let place = text::path(&scratch.location().unwrap_or_default());
+        tracing::warn!("cannot remove the children's temporary folder {place}: {errno}");
     }
-    1
 }

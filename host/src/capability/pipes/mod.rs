@@ -3,6 +3,7 @@
 mod binding;
 mod capture;
 mod command;
+mod extras;
 mod pipeline;
 mod relay;
 mod shell;
@@ -14,10 +15,9 @@ use std::sync::Arc;
 pub(crate) use binding::link;
 
 use crate::base::quota::Quota;
+use crate::base::usage::Usage;
 use crate::bind::Setup;
-use crate::confine::Jail;
-use crate::policy::Rule;
-use crate::process::Launcher;
+use crate::process::{Launcher, Station};
 use crate::stdio::Stdio;
 use relay::Relay;
 
@@ -27,13 +27,15 @@ const MAX_COMMAND_BYTES: u64 = 16 << 20;
 /// One worker's side of the capability.
 pub(crate) struct State {
     /// One for each rule that has been used, since building them costs more than a spawn.
-    jails: Vec<(Arc<Rule>, Arc<Jail>)>,
+    stations: Vec<Station>,
+    extras: extras::Source,
     /// For stdout and stderr, from when a child first inherits them.
     relays: [Option<Arc<Relay>>; 2],
     launcher: Arc<Launcher>,
     children: Arc<Quota>,
     command_bytes: Arc<Quota>,
     stdio: Stdio,
+    usage: Arc<Usage>,
 }
 
 /// The stages that all workers of one component hold.
@@ -44,12 +46,14 @@ impl State {
         let limit = setup.gate.policy().limits().children;
         let children = setup.component.get_or_init(|| ChildQuota(Quota::new(limit.into())));
         Self {
-            jails: Vec::new(),
+            stations: Vec::new(),
+            extras: extras::Source::new(setup),
             relays: [None, None],
             launcher: setup.team.shared.get_or_init(Launcher::default),
             children: children.0.clone(),
             command_bytes: Quota::new(MAX_COMMAND_BYTES),
             stdio: setup.stdio.clone(),
+            usage: setup.usage.clone(),
         }
     }
 }

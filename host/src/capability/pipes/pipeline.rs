@@ -12,6 +12,7 @@ use super::stream::{Reader, Writer};
 use crate::base::error::{Error, Result, fail};
 use crate::base::quota::Charge;
 use crate::base::status::ExitStatus;
+use crate::base::usage::Usage;
 use crate::gate::{AuditEventKind, Auditor};
 use crate::policy::Request;
 use crate::process::Process;
@@ -33,17 +34,23 @@ pub(super) struct Stage {
     pub process: Process,
     request: Request,
     auditor: Arc<Auditor>,
+    usage: Arc<Usage>,
     end_recorded: bool,
 }
 
 impl Stage {
-    pub fn new(process: Process, request: Request, auditor: Arc<Auditor>) -> Self {
+    pub fn new(
+        process: Process,
+        request: Request,
+        auditor: Arc<Auditor>,
+        usage: Arc<Usage>,
+    ) -> Self {
         tracing::debug!("opened child {}: {request}", process.pid());
-        Self { process, request, auditor, end_recorded: false }
+        Self { process, request, auditor, usage, end_recorded: false }
     }
 
     async fn wait(&mut self) -> Result<ExitStatus> {
-        let status = self.process.wait().await;
+        let status = wait::on(|| format!("child {}", self.request), self.process.wait()).await;
         self.record_end(status);
         match status {
             Some(status) => Ok(status),
@@ -75,8 +82,9 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        let status = self.process.end();
-        self.record_end(status);
+        let ended = self.process.end();
+        self.usage.child_cpu_micros.add(ended.cpu_time.as_micros() as usize);
+        self.record_end(ended.status);
     }
 }
 

@@ -1,29 +1,21 @@
 //! Checks a pipeline, wires its streams and starts its stages.
 
-use std::collections::BTreeMap;
-use std::env;
-use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use nix::fcntl::OFlag;
-use nix::sys::stat::fstat;
 use nix::unistd::pipe2;
 
 use super::State;
 use super::pipeline::{LastReader, Pipeline, Stage};
 use super::relay::Relay;
-use super::shell::bash_arguments;
+use super::shell::ShellLine;
 use super::stream::{Reader, Writer};
 use crate::base::error::{Doing, Result, fail};
-use crate::base::{fd, text};
-use crate::confine::Jail;
 use crate::gate::Gate;
-use crate::policy::{CHILD_PATH, Permit, Policy, Request, Rule};
-use crate::process::{Exec, Program, rlimits};
+use crate::policy::{Permit, Request};
+use crate::process::{Invocation, Process};
 use crate::stdio::{Output, Stdio, WorkerOutput};
 
 pub(super) const MAX_STAGES: usize = 64;
@@ -88,71 +80,45 @@ impl State {
                 pipe().map(|(read_end, write_end)| (read_end.into(), write_end.into()))?
             };
             let streams = [std::mem::replace(&mut input, next_input), stage_output, errors.clone()];
-            let exec = self.prepare(&policy, &request, permit, streams)?;
-            let process = self.launcher.start(exec).await?;
-            pipeline.stages.push(Stage::new(process, request, gate.auditor().clone()));
+            let process = self.start(gate, &request, permit, streams).await?;
+            let auditor = gate.auditor().clone();
+            pipeline.stages.push(Stage::new(process, request, auditor, self.usage.clone()));
         }
         Ok(pipeline)
     }
 
-    fn prepare(
+    async fn start(
         &mut self,
-        policy: &Policy,
+        gate: &Gate,
         request: &Request,
-        permit: Permit,
+        Permit { rule, dir }: Permit,
         streams: [Arc<OwnedFd>; 3],
-    ) -> Result<Exec> {
+    ) -> Result<Process> {
         let Some(launch) = request.launch() else {
             fail!(InvalidArgument, "{request} starts no program")
         };
-        let rule = &permit.rule;
-        let dir = permit.dir.transpose().doing("cannot enter the working directory")?;
-        let jail = self.jail(policy, rule)?;
-
-        let name = name_for_child(rule, dir.is_none().then_some(policy.cwd()));
-        let arguments = match request {
-            Request::Shell { line, .. } => &bash_arguments(line),
-            _ => launch.args,
-        };
-        let argv = std::iter::once(name.as_os_str()).chain(arguments.iter().map(OsStr::new));
-
-        let temp = jail.temp_dir.as_os_str();
-        let mut variables: BTreeMap<&str, &OsStr> = [
-            ("PATH", CHILD_PATH.as_ref()),
-            ("LANG", "C.UTF-8".as_ref()),
-            ("TMPDIR", temp),
-            ("HOME", temp),
-        ]
-        .into();
-        variables.extend(
-            rule.env
-                .iter()
-                .chain(launch.env)
-                .map(|(name, value)| (name.as_str(), OsStr::new(value))),
-        );
-        let env = variables
-            .iter()
-            .map(|(name, value)| c_string(&[name.as_bytes(), value.as_bytes()].join(&b'=')));
-
-        Ok(Exec {
-            label: text::word(&rule.name),
-            program: checked_program(rule)?,
-            argv: argv.map(|argument| c_string(argument.as_bytes())).collect::<Result<_>>()?,
-            env: env.collect::<Result<_>>()?,
-            dir,
-            streams,
-            rlimits: rlimits(policy.limits()),
-            jail,
-        })
-    }
-
-    fn jail(&mut self, policy: &Policy, rule: &Arc<Rule>) -> Result<Arc<Jail>> {
-        if let Some((_, jail)) = self.jails.iter().find(|(known, _)| Arc::ptr_eq(known, rule)) {
-            return Ok(jail.clone());
+        let dir = dir.transpose().doing("cannot enter the working directory")?;
+        let policy = gate.policy();
+        self.stations.retain(|station| station.is_current(&policy));
+        let known = self.stations.iter().position(|station| station.serves(&rule));
+        let index = known.unwrap_or(self.stations.len());
+        if known.is_none() {
+            let extras = self.extras.for_jail(gate, &policy, &rule)?;
+            self.stations.push(self.launcher.station(&policy, &rule, extras)?);
         }
-        let jail = Arc::new(Jail::new(policy, rule, || self.launcher.temp_dir())?);
-        self.jails.push((rule.clone(), jail.clone()));
-        Ok(jail)
+
+        let mut shell;
+        let mut invocation =
+            Invocation { args: launch.args, env: launch.env, dir, streams, note: None };
+        if let Request::Shell { line, .. } = request {
+            shell = ShellLine::new(line, launch.env.iter().chain(policy.child_env()));
+            for (name, value) in launch.env {
+                shell.env.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+            let note = shell.prelude.as_deref();
+            invocation = Invocation { args: &shell.args, env: &shell.env, note, ..invocation };
+        }
+        self.launcher.start(&self.stations[index], invocation).await
     }
 }
 
@@ -222,46 +188,6 @@ impl Pipeline {
 
 fn start_relay(output: WorkerOutput) -> Result<Arc<Relay>> {
     Ok(Relay::start(output).doing("cannot start a relay")?.into())
-}
-
-/// `argv[0]`: the program as typed, unless that would not lead the child back to it. A virtualenv's
-/// Python finds its home this way. `cwd` is none if the child starts somewhere else.
-fn name_for_child<'a>(rule: &'a Rule, cwd: Option<&Path>) -> &'a Path {
-    let leads_back = |folder: &Path| folder.join(&rule.typed) == rule.absolute;
-    let is_bare = !rule.typed.as_os_str().as_bytes().contains(&b'/');
-    let found = if is_bare {
-        env::split_paths(CHILD_PATH).any(|folder| leads_back(&folder))
-    } else {
-        cwd.is_some_and(|cwd| leads_back(cwd))
-    };
-    if found { &rule.typed } else { &rule.absolute }
-}
-
-/// The very file that the policy resolved.
-fn checked_program(rule: &Rule) -> Result<Program> {
-    let held = &rule.program.held;
-    // A script is started by name, since its interpreter has to open it again.
-    let intact = if rule.is_script {
-        fd::pin(&rule.absolute).is_ok_and(|now| fd::same_file(now, held))
-    } else {
-        fstat(held).is_ok_and(|stat| stat.st_nlink > 0)
-    };
-    if !intact {
-        fail!(
-            NotFound,
-            "{} has been removed or replaced since the policy was loaded",
-            text::word(&rule.name)
-        );
-    }
-    Ok(if rule.is_script {
-        Program::Named(c_string(rule.absolute.as_os_str().as_bytes())?)
-    } else {
-        Program::Held(held.clone())
-    })
-}
-
-fn c_string(bytes: &[u8]) -> Result<CString> {
-    CString::new(bytes).doing("cannot pass a NUL to a program")
 }
 
 fn pipe() -> Result<(OwnedFd, OwnedFd)> {

@@ -1,0 +1,168 @@
+//! One system call that is waiting for the broker, and the thread that made it.
+
+use std::cell::OnceCell;
+use std::ffi::{CStr, OsStr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::libc::{self, c_long, seccomp_notif};
+use nix::sys::stat::Mode;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::family::Family;
+use super::handler::Answer;
+use super::jail::Jail;
+use super::listener::Listener;
+use super::procfs::ProcessFolder;
+use super::raw::errno;
+use super::reach::Standing;
+
+/// The caller's other threads can change its memory and its descriptors at any time. So copy each
+/// argument once, and act on the copy.
+pub(crate) struct Call {
+    pub number: c_long,
+    pub args: [u64; 6],
+    /// The calling thread, as the host numbers it.
+    pub pid: u32,
+    name: &'static str,
+    id: u64,
+    listener: Arc<Listener>,
+    pub(super) family: Arc<Family>,
+    caller: OnceCell<nix::Result<ProcessFolder>>,
+}
+
+impl Call {
+    pub(super) fn new(
+        listener: Arc<Listener>,
+        notice: &seccomp_notif,
+        name: &'static str,
+        family: Arc<Family>,
+    ) -> Self {
+        let seccomp_notif { id, pid, data, .. } = *notice;
+        let caller = OnceCell::new();
+        Self { number: data.nr.into(), args: data.args, pid, name, id, listener, family, caller }
+    }
+
+    /// Such as `ptrace`, for any call that can be refused.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// False once the caller has been killed or interrupted.
+    pub fn is_waiting(&self) -> bool {
+        self.listener.is_waiting(self.id)
+    }
+
+    pub(super) fn jail(&self) -> &Jail {
+        &self.family.jail
+    }
+
+    /// The calling thread's folder in the host's `/proc`.
+    pub(super) fn caller(&self) -> nix::Result<&ProcessFolder> {
+        let open = || {
+            let folder = ProcessFolder::on_host(self.pid as i32)?;
+            // While it waits, its number cannot have passed to another.
+            if self.is_waiting() { Ok(folder) } else { Err(Errno::ESRCH) }
+        };
+        self.caller.get_or_init(open).as_ref().map_err(|errno| *errno)
+    }
+
+    /// As much of the caller's memory as is mapped at `address`.
+    pub fn read<'a>(&self, address: u64, buffer: &'a mut [u8]) -> nix::Result<&'a [u8]> {
+        let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+        let memory = openat(self.caller()?, "mem", flags, Mode::empty())?;
+        let count = nix::sys::uio::pread(memory, buffer, address as i64).or(Err(Errno::EFAULT))?;
+        Ok(&buffer[..count])
+    }
+
+    /// Exactly `length` bytes, which the handler must have bounded.
+    pub(super) fn bytes(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let is_whole = self.read(address, &mut bytes)?.len() == length;
+        if is_whole { Ok(bytes) } else { Err(Errno::EFAULT) }
+    }
+
+    pub fn path(&self, address: u64) -> nix::Result<PathBuf> {
+        let mut buffer = [0; libc::PATH_MAX as usize];
+        let path = CStr::from_bytes_until_nul(self.read(address, &mut buffer)?);
+        Ok(OsStr::from_bytes(path.or(Err(Errno::ENAMETOOLONG))?.to_bytes()).into())
+    }
+
+    /// The file that the caller is running.
+    pub fn program(&self) -> nix::Result<PathBuf> {
+        nix::fcntl::readlinkat(self.caller()?, "exe").map(Into::into)
+    }
+
+    /// Holds what one of the caller's descriptors, or `AT_FDCWD`, refers to.
+    pub fn descriptor(&self, number: RawFd) -> nix::Result<OwnedFd> {
+        let caller = self.caller()?;
+        let pin =
+            |name: &str| openat(caller, name, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
+        match number {
+            libc::AT_FDCWD => pin("cwd"),
+            _ => pin(&format!("fd/{number}"))
+                .map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno }),
+        }
+    }
+
+    /// A copy of the caller's descriptor itself. None where that is not allowed, as in Docker.
+    pub(super) fn borrow_descriptor(&self, number: RawFd) -> nix::Result<Option<OwnedFd>> {
+        let process =
+            Pid::from_raw(self.caller()?.status()?.number("Tgid")?).ok_or(Errno::ESRCH)?;
+        let pidfd = pidfd_open(process, PidfdFlags::empty());
+        if !self.is_waiting() {
+            return Err(Errno::ESRCH);
+        }
+        let copy = pidfd.and_then(|pidfd| pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()));
+        match copy.map_err(errno) {
+            Err(Errno::EPERM | Errno::EACCES | Errno::ENOSYS) => Ok(None),
+            copy => copy.map(Some),
+        }
+    }
+
+    /// Puts `new` in the place of one of the caller's descriptors, with the flags that that had.
+    pub(super) fn replace_descriptor(&self, number: RawFd, new: BorrowedFd<'_>) -> nix::Result<()> {
+        let flags = self.caller()?.descriptor_info(number)?.octal("flags")?;
+        let flags = OFlag::from_bits_retain(flags as i32);
+        rustix::io::ioctl_fionbio(new, flags.contains(OFlag::O_NONBLOCK)).map_err(errno)?;
+        let close_on_exec = flags.contains(OFlag::O_CLOEXEC);
+        self.listener.add_descriptor(self.id, new, Some(number), close_on_exec).map(drop)
+    }
+
+    /// The mode that a new file gets when the caller asks for `mode`.
+    pub(super) fn creation_mode(&self, mode: u64) -> nix::Result<Mode> {
+        let umask = self.caller()?.status()?.octal("Umask")?;
+        Ok(Mode::from_bits_truncate(mode as u32 & !umask))
+    }
+
+    /// What the caller may do with a file that was resolved for it.
+    pub fn standing(&self, file: &OwnedFd) -> Standing {
+        self.jail().standing(file)
+    }
+
+    /// Whether the caller's view has replaced the folder that holds this path of the host's.
+    pub fn hides(&self, path: &Path) -> bool {
+        self.jail().view.as_ref().is_some_and(|view| view.hides(path))
+    }
+
+    pub(super) fn answer(&self, answer: Answer) {
+        let result = match answer {
+            Answer::Proceed => return self.listener.proceed(self.id),
+            Answer::Later(work) => return self.answer(work(self)),
+            Answer::Return(result) => result.map(|()| 0),
+            Answer::Refuse(errno) => {
+                self.jail().report_refusal(self, errno);
+                Err(errno)
+            }
+            Answer::Descriptor { fd, close_on_exec } => self
+                .listener
+                .add_descriptor(self.id, fd.as_fd(), None, close_on_exec)
+                .map(i64::from),
+        };
+        self.listener.finish(self.id, result);
+    }
+}

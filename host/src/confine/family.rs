@@ -1,0 +1,170 @@
+//! A child and all of its descendants, and how to tell whether a process is one of them.
+//!
+//! Each confined child gets a random number, its mark, as the value of an rlimit that Linux does not
+//! use. Every descendant inherits it, the filter lets none change it, and the host can read it with
+//! one call. Unlike a session's or a parent's pid, it is never left behind and never reused.
+#![allow(unsafe_code)]
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::jail::Jail;
+use super::procfs::ProcessFolder;
+use super::raw::syscall;
+use crate::base::error::{Result, fail};
+use crate::base::lock::lock;
+
+/// The watchdog reads the table without a lock, so its size is fixed.
+const MAX_FAMILIES: usize = 4096;
+/// Far above any pid, and any limit that somebody would choose.
+const LEAST_MARK: u64 = 1 << 48;
+/// Programs take a limit for a signed number.
+const GREATEST_MARK: u64 = 1 << 62;
+
+/// An rlimit that the kernel ignores and that can hold a mark, with its title in `/proc`.
+static CARRIER: LazyLock<Option<(Resource, &str)>> = LazyLock::new(|| {
+    [(Resource::RLIMIT_LOCKS, "Max file locks"), (Resource::RLIMIT_RSS, "Max resident set")]
+        .into_iter()
+        .find(|(resource, _)| getrlimit(*resource).is_ok_and(|(_, hard)| hard >= GREATEST_MARK))
+});
+
+pub(super) fn mark_resource() -> Result<Resource> {
+    match *CARRIER {
+        Some((resource, _)) => Ok(resource),
+        None => fail!(
+            Unsupported,
+            "cannot confine children: the hard limit on file locks must be unlimited (ulimit -Hx)"
+        ),
+    }
+}
+
+pub(crate) struct Family {
+    pub jail: Arc<Jail>,
+    /// None if it is not confined. It is then known by its session, which a descendant can leave.
+    mark: Option<u64>,
+    /// Until this is set, the child's process group is the whole family.
+    may_have_other_groups: AtomicBool,
+}
+
+impl Family {
+    /// The limit that the child must set to bear the mark.
+    pub fn marking(&self) -> Option<(Resource, u64)> {
+        Some((CARRIER.as_ref()?.0, self.mark?))
+    }
+
+    pub fn may_have_other_groups(&self) -> bool {
+        self.may_have_other_groups.load(SeqCst)
+    }
+
+    pub(super) fn note_new_group(&self) {
+        self.may_have_other_groups.store(true, SeqCst);
+    }
+
+    pub(super) fn includes(&self, process: &ProcessFolder) -> nix::Result<bool> {
+        let (Some(mark), Some((_, title))) = (self.mark, *CARRIER) else { return Ok(false) };
+        Ok(process.limit(title)? == Some(mark))
+    }
+}
+
+/// The families of one team.
+pub(crate) struct Families {
+    /// Each one's mark, or its session's id if it has none. Zero for a free slot.
+    identities: Box<[AtomicU64]>,
+    slots: Mutex<Vec<Option<Arc<Family>>>>,
+    carrier: Option<Resource>,
+}
+
+/// A family's place in the table, which it leaves when this is dropped.
+pub(crate) struct Enrolled {
+    pub family: Arc<Family>,
+    all: Arc<Families>,
+    slot: usize,
+}
+
+impl Families {
+    pub fn new() -> Self {
+        Self {
+            identities: (0..MAX_FAMILIES).map(|_| AtomicU64::new(0)).collect(),
+            slots: Mutex::default(),
+            carrier: CARRIER.map(|(resource, _)| resource),
+        }
+    }
+
+    pub fn enroll(self: &Arc<Self>, jail: Arc<Jail>) -> Result<Enrolled> {
+        let mut slots = lock(&self.slots);
+        let slot = slots.iter().position(Option::is_none).unwrap_or(slots.len());
+        if slot == MAX_FAMILIES {
+            fail!(LimitExceeded, "a team may have at most {MAX_FAMILIES} children");
+        }
+        if slot == slots.len() {
+            slots.push(None);
+        }
+        let random = RandomState::new().hash_one(slot);
+        let mark = jail.profile().map(|_| LEAST_MARK + random % (GREATEST_MARK - LEAST_MARK));
+        let family = Arc::new(Family { jail, mark, may_have_other_groups: mark.is_none().into() });
+        self.identities[slot].store(mark.unwrap_or(0), SeqCst);
+        slots[slot] = Some(family.clone());
+        Ok(Enrolled { family, all: self.clone(), slot })
+    }
+
+    /// The confined family that a thread belongs to.
+    pub(super) fn of(&self, thread: i32) -> Option<Arc<Family>> {
+        let mark = self.mark_of(thread)?;
+        lock(&self.slots).iter().flatten().find(|family| family.mark == Some(mark)).cloned()
+    }
+
+    // The watchdog calls the rest, so they may not lock or allocate.
+
+    pub fn is_empty(&self) -> bool {
+        self.identities.iter().all(|identity| identity.load(SeqCst) == 0)
+    }
+
+    pub fn includes(&self, pid: i32) -> bool {
+        let identity = self.mark_of(pid).or_else(|| session_of(pid));
+        identity.is_some_and(|it| self.identities.iter().any(|known| known.load(SeqCst) == it))
+    }
+
+    fn mark_of(&self, pid: i32) -> Option<u64> {
+        let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+        let arguments = [pid as usize, self.carrier? as usize, 0, &raw mut limit as usize];
+        // SAFETY: the call only writes that struct.
+        unsafe { syscall(libc::SYS_prlimit64, arguments) }.ok()?;
+        Some(limit.rlim_max).filter(|mark| (LEAST_MARK..GREATEST_MARK).contains(mark))
+    }
+}
+
+/// None for the kernel's own threads, whose session is 0.
+fn session_of(pid: i32) -> Option<u64> {
+    // SAFETY: the call takes only a number.
+    let session = unsafe { syscall(libc::SYS_getsid, [pid as usize]) };
+    session.ok().filter(|&id| id != 0).map(|id| id as u64)
+}
+
+impl Enrolled {
+    /// The new child calls this before it becomes the program, so the watchdog misses none.
+    pub fn note_session(&self, id: usize) {
+        if self.family.mark.is_none() {
+            self.all.identities[self.slot].store(id as u64, SeqCst);
+        }
+    }
+
+    pub fn includes(&self, pid: i32) -> bool {
+        let identity = match self.family.mark {
+            Some(_) => self.all.mark_of(pid),
+            None => session_of(pid),
+        };
+        identity == Some(self.all.identities[self.slot].load(SeqCst))
+    }
+}
+
+impl Drop for Enrolled {
+    fn drop(&mut self) {
+        let mut slots = lock(&self.all.slots);
+        self.all.identities[self.slot].store(0, SeqCst);
+        slots[self.slot] = None;
+    }
+}

@@ -1,0 +1,92 @@
+//! How code takes part in answering a jail's system calls.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::libc::c_long;
+
+use super::bpf::Test;
+use super::call::Call;
+
+/// Answers, or only observes, some system calls. It runs on the broker's thread, which has no
+/// capabilities and serves a whole team, so anything slow belongs in [`Answer::Later`].
+pub(crate) trait Handler: Send + Sync {
+    /// The calls that the filter is to hand over. It is asked once.
+    fn calls(&self) -> Vec<Wanted>;
+
+    /// None leaves the call to the next handler, and in the end to the filter's own rule.
+    fn handle(&self, call: &Call) -> Option<Answer>;
+
+    /// Whether the filter is to hand over all that it forbids, for [`Self::refused`] to hear of.
+    fn wants_refusals(&self) -> bool {
+        false
+    }
+
+    /// The filter or a handler has forbidden `call`.
+    fn refused(&self, _call: &Call, _errno: Errno) {}
+}
+
+/// Makes a jail's TCP connections to the outside.
+pub(crate) trait Connector: Send + Sync {
+    /// A connected socket, which takes the place of the caller's. This runs on a thread of its own,
+    /// and may block for as long as [`Call::is_waiting`].
+    fn connect(&self, call: &Call, to: SocketAddr) -> nix::Result<OwnedFd>;
+}
+
+/// What the layers above add to a jail.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// They see each call before the jail's own handlers do.
+    pub handlers: Vec<Arc<dyn Handler>>,
+    pub connector: Option<Arc<dyn Connector>>,
+    /// For every child. The policy's own variables override them.
+    pub variables: Vec<(String, String)>,
+}
+
+/// A system call that a handler wants to see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Wanted {
+    pub(super) number: c_long,
+    pub(super) test: Option<Test>,
+}
+
+impl Wanted {
+    pub fn all(number: c_long) -> Self {
+        Self { number, test: None }
+    }
+
+    pub(super) fn when(number: c_long, test: Test) -> Self {
+        Self { number, test: Some(test) }
+    }
+
+    pub(super) fn covers(&self, call: &Call) -> bool {
+        self.number == call.number && self.test.as_ref().is_none_or(|test| test.holds(&call.args))
+    }
+}
+
+pub(crate) enum Answer {
+    /// Let the kernel make the call. The caller can change its memory and its descriptors first, so
+    /// this is safe only where Landlock or a plain value in a register decides.
+    Proceed,
+    /// The result of what the handler did in the caller's place.
+    Return(nix::Result<()>),
+    /// The sandbox forbids it.
+    Refuse(Errno),
+    /// The call returns a copy of this descriptor.
+    Descriptor { fd: OwnedFd, close_on_exec: bool },
+    /// The answer takes time, so it is worked out on a thread of its own.
+    Later(Box<dyn FnOnce(&Call) -> Answer + Send>),
+}
+
+impl Answer {
+    /// Lets a handler use `?` for errors that the call itself would have had.
+    pub fn or_error(work: impl FnOnce() -> nix::Result<Self>) -> Self {
+        work().unwrap_or_else(|errno| Self::Return(Err(errno)))
+    }
+
+    pub fn later(work: impl FnOnce(&Call) -> nix::Result<Self> + Send + 'static) -> Self {
+        Self::Later(Box::new(|call| Self::or_error(|| work(call))))
+    }
+}

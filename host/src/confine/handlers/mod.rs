@@ -1,0 +1,74 @@
+//! What the broker does for every jail: each handler stands in for calls that the filter refuses.
+
+mod binding;
+mod metadata;
+mod opening;
+mod scheduling;
+mod signals;
+mod sockets;
+mod terminals;
+
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::libc;
+
+use super::call::Call;
+use super::handler::{Answer, Connector, Handler, Wanted};
+use super::kernel::{ABI_WITH_SCOPES, ABI_WITH_TRUNCATE};
+use super::procfs::ProcessFolder;
+use super::rules::{Network, Setting};
+
+pub(super) fn standard(
+    setting: &Setting,
+    has_own_tmp: bool,
+    connector: Option<Arc<dyn Connector>>,
+) -> Vec<Arc<dyn Handler>> {
+    let guards_truncation = setting.abi < ABI_WITH_TRUNCATE;
+    let mut handlers: Vec<Arc<dyn Handler>> = vec![
+        Arc::new(Groups),
+        Arc::new(metadata::Metadata),
+        Arc::new(opening::Opening { has_own_tmp, guards_truncation }),
+        Arc::new(scheduling::Scheduling { mark_resource: setting.mark_resource }),
+    ];
+    if setting.network != Network::OpenUnbrokered {
+        handlers.push(Arc::new(sockets::Sockets::new(setting.network, connector)));
+    }
+    if setting.abi < ABI_WITH_SCOPES {
+        handlers.push(Arc::new(signals::Signals));
+    }
+    if setting.has_terminals {
+        handlers.push(Arc::new(terminals::Terminals));
+    }
+    handlers
+}
+
+/// Allows new process groups and sessions, once it has noted that the family may have some.
+struct Groups;
+
+impl Handler for Groups {
+    fn calls(&self) -> Vec<Wanted> {
+        vec![Wanted::all(libc::SYS_setsid), Wanted::all(libc::SYS_setpgid)]
+    }
+
+    fn handle(&self, call: &Call) -> Option<Answer> {
+        call.family.note_new_group();
+        Some(Answer::Proceed)
+    }
+}
+
+/// The process or thread that the caller knows as `pid`, unless it is outside the caller's family.
+fn relative(call: &Call, pid: i32) -> nix::Result<Option<ProcessFolder>> {
+    if pid <= 0 {
+        return Err(Errno::EINVAL);
+    }
+    let process = ProcessFolder::open(call.jail().root()?, &format!("proc/{pid}"))?;
+    Ok(call.family.includes(&process)?.then_some(process))
+}
+
+/// Whether the caller knows its own thread or process as `pid`. Neither number can pass to another
+/// while the caller lives.
+fn is_caller(call: &Call, pid: i32) -> nix::Result<bool> {
+    let status = call.caller()?.status()?;
+    Ok(pid == status.number("NSpid")? || pid == status.number("NStgid")?)
+}

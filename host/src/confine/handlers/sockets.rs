@@ -1,0 +1,260 @@
+//! `connect`, `bind` and `listen`.
+//!
+//! A caller can swap both the address and the socket after a check. So the broker never lets one of
+//! these proceed: it makes the call itself, on a copy of the address. Where it may not borrow the
+//! caller's socket, it puts a new one in its place.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, poll};
+use rustix::io::ioctl_fionbio;
+use rustix::net::sockopt::{socket_domain, socket_type};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, getpeername, getsockname, listen};
+
+use super::binding::{Bindings, with_address};
+use crate::base::fd;
+use crate::base::lock::lock;
+use crate::confine::raw::{errno, syscall};
+use crate::confine::rules::Network;
+use crate::confine::{Answer, Call, Connector, Handler, Wanted};
+
+const NO_ACCESS: Answer = Answer::Refuse(Errno::EACCES);
+const SIOCGSKNS: usize = 0x894c;
+/// How long a connection that is under way goes before the broker checks that its caller still waits.
+const PATIENCE_MILLIS: u8 = 20;
+
+pub(super) struct Sockets {
+    network: Network,
+    connector: Option<Arc<dyn Connector>>,
+    bindings: Bindings,
+    /// The TCP ports on which the jail has listened in its own network.
+    own_ports: Mutex<HashSet<u16>>,
+}
+
+enum Address {
+    Path(PathBuf),
+    Ip(SocketAddr),
+    /// Abstract, netlink or unspecified. It means nothing outside the socket's network namespace.
+    Other,
+}
+
+impl Handler for Sockets {
+    fn calls(&self) -> Vec<Wanted> {
+        [libc::SYS_connect, libc::SYS_bind, libc::SYS_listen].map(Wanted::all).into()
+    }
+
+    fn handle(&self, call: &Call) -> Option<Answer> {
+        Some(Answer::or_error(|| {
+            let socket = call.borrow_descriptor(call.args[0] as RawFd)?;
+            if call.number == libc::SYS_listen {
+                return self.listen(call, socket);
+            }
+            let length = call.args[2] as u32 as usize;
+            if length > size_of::<libc::sockaddr_storage>() {
+                return Err(Errno::EINVAL);
+            }
+            let bytes = call.bytes(call.args[1], length)?;
+            match call.number {
+                libc::SYS_bind => self.bind(call, socket, &bytes),
+                _ => self.connect(call, socket, bytes),
+            }
+        }))
+    }
+}
+
+impl Sockets {
+    pub fn new(network: Network, connector: Option<Arc<dyn Connector>>) -> Self {
+        Self { network, connector, bindings: Bindings::default(), own_ports: Mutex::default() }
+    }
+
+    /// Whether `socket` may have any address that is not a path.
+    fn is_free(&self, call: &Call, socket: &OwnedFd) -> bool {
+        match self.network {
+            Network::Open => is_ip(socket),
+            // One that the child was handed, or that a connector made, is in the host's network.
+            Network::Own => namespace_of(socket)
+                .is_some_and(|it| call.jail().view.iter().any(|view| view.is_own_network(&it))),
+            _ => false,
+        }
+    }
+
+    fn connect(&self, call: &Call, socket: Option<OwnedFd>, bytes: Vec<u8>) -> nix::Result<Answer> {
+        match (Address::parse(&bytes), &self.connector) {
+            (Address::Path(path), _) => {
+                let file = call.resolve(libc::AT_FDCWD, &path, true)?;
+                if !self.bindings.has_file(&file)? {
+                    return Ok(NO_ACCESS);
+                }
+                Ok(Answer::later(move |call| connect_to_file(call, socket, &file)))
+            }
+            (Address::Ip(to), Some(connector)) if self.leads_outside(call, socket.as_ref(), to) => {
+                if socket.is_some_and(|socket| getpeername(socket).is_ok()) {
+                    return Err(Errno::EISCONN);
+                }
+                let connector = connector.clone();
+                Ok(Answer::later(move |call| replace(call, &connector.connect(call, to)?)))
+            }
+            (address, _) => match socket.filter(|socket| self.is_free(call, socket)) {
+                Some(socket) if !self.is_beyond_own_network(&socket, &address) => {
+                    Ok(Answer::later(move |call| connect(call, &socket, &bytes).map(done)))
+                }
+                _ => Ok(NO_ACCESS),
+            },
+        }
+    }
+
+    /// Whether a connection is one for the connector: TCP, and not to one of the jail's own listeners.
+    fn leads_outside(&self, call: &Call, socket: Option<&OwnedFd>, to: SocketAddr) -> bool {
+        let Some(socket) = socket else { return true };
+        let is_own_listener = is_local(to)
+            && lock(&self.own_ports).contains(&to.port())
+            && self.is_free(call, socket);
+        self.network != Network::Open && is_tcp(socket) && !is_own_listener
+    }
+
+    /// The kernel would call it unreachable, but a refusal says more.
+    fn is_beyond_own_network(&self, socket: &OwnedFd, address: &Address) -> bool {
+        let is_remote = matches!(address, Address::Ip(to) if !is_local(*to));
+        self.network == Network::Own && is_remote && is_tcp(socket)
+    }
+
+    fn bind(&self, call: &Call, socket: Option<OwnedFd>, bytes: &[u8]) -> nix::Result<Answer> {
+        match (Address::parse(bytes), socket) {
+            (Address::Path(path), Some(socket)) => self.bindings.bind(call, &socket, bytes, &path),
+            (Address::Path(path), None) => {
+                let socket = new_unix_socket()?;
+                let answer = self.bindings.bind(call, &socket, bytes, &path)?;
+                if !matches!(answer, Answer::Return(Ok(()))) {
+                    return Ok(answer);
+                }
+                // The broker will not be able to reach it again.
+                listen(&socket, libc::SOMAXCONN).map_err(errno)?;
+                replace(call, &socket)
+            }
+            (_, Some(socket)) if self.is_free(call, &socket) => {
+                with_address(libc::SYS_bind, &socket, bytes).map(done)
+            }
+            _ => Ok(NO_ACCESS),
+        }
+    }
+
+    /// On a socket with no address, `listen` picks one that the whole network can reach.
+    fn listen(&self, call: &Call, socket: Option<OwnedFd>) -> nix::Result<Answer> {
+        let Some(socket) = socket else {
+            let listens = self.bindings.has_socket(&call.descriptor(call.args[0] as RawFd)?)?;
+            return Ok(if listens { done(()) } else { NO_ACCESS });
+        };
+        if !self.is_free(call, &socket) && !self.bindings.has_socket(&socket)? {
+            return Ok(NO_ACCESS);
+        }
+        listen(&socket, call.args[1] as i32).map_err(errno)?;
+        let address = getsockname(&socket).ok().and_then(|name| SocketAddr::try_from(name).ok());
+        lock(&self.own_ports).extend(address.map(|address| address.port()));
+        Ok(done(()))
+    }
+}
+
+impl Address {
+    fn parse(bytes: &[u8]) -> Self {
+        let Some((&family, rest)) = bytes.split_first_chunk() else { return Self::Other };
+        let ip = |ip: Option<IpAddr>| match (ip, rest.first_chunk()) {
+            (Some(ip), Some(&port)) => Self::Ip(SocketAddr::new(ip, u16::from_be_bytes(port))),
+            _ => Self::Other,
+        };
+        match u16::from_ne_bytes(family).into() {
+            libc::AF_UNIX => match rest.split(|&byte| byte == 0).next() {
+                Some(path) if !path.is_empty() => Self::Path(OsStr::from_bytes(path).into()),
+                _ => Self::Other,
+            },
+            libc::AF_INET => ip(field::<4>(rest, 2).map(Into::into)),
+            libc::AF_INET6 => ip(field::<16>(rest, 6).map(Into::into)),
+            _ => Self::Other,
+        }
+    }
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+fn done((): ()) -> Answer {
+    Answer::Return(Ok(()))
+}
+
+fn is_local(address: SocketAddr) -> bool {
+    let ip = address.ip().to_canonical();
+    ip.is_loopback() || ip.is_unspecified()
+}
+
+fn is_ip(socket: &OwnedFd) -> bool {
+    matches!(socket_domain(socket), Ok(AddressFamily::INET | AddressFamily::INET6))
+}
+
+fn is_tcp(socket: &OwnedFd) -> bool {
+    is_ip(socket) && socket_type(socket) == Ok(SocketType::STREAM)
+}
+
+#[allow(unsafe_code)]
+fn namespace_of(socket: &OwnedFd) -> Option<OwnedFd> {
+    // On another kind of file, the request could mean anything.
+    socket_domain(socket).ok()?;
+    // SAFETY: the request takes no argument, and returns a new descriptor that nothing else owns.
+    unsafe {
+        let namespace = syscall(libc::SYS_ioctl, [socket.as_raw_fd() as usize, SIOCGSKNS]).ok()?;
+        Some(OwnedFd::from_raw_fd(namespace as RawFd))
+    }
+}
+
+fn new_unix_socket() -> nix::Result<OwnedFd> {
+    rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)
+        .map_err(errno)
+}
+
+fn replace(call: &Call, socket: &OwnedFd) -> nix::Result<Answer> {
+    call.replace_descriptor(call.args[0] as RawFd, socket.as_fd()).map(done)
+}
+
+fn connect_to_file(call: &Call, socket: Option<OwnedFd>, file: &OwnedFd) -> nix::Result<Answer> {
+    let family = (libc::AF_UNIX as u16).to_ne_bytes();
+    let address = [&family, fd::proc_path(file).as_os_str().as_bytes()].concat();
+    match socket {
+        Some(socket) => connect(call, &socket, &address).map(done),
+        None => {
+            let socket = new_unix_socket()?;
+            connect(call, &socket, &address)?;
+            replace(call, &socket)
+        }
+    }
+}
+
+/// Waits if the socket is one that blocks, but only for as long as the caller does.
+fn connect(call: &Call, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
+    let attempt = || with_address(libc::SYS_connect, socket, address);
+    if fd::status_flags(socket)?.contains(OFlag::O_NONBLOCK) {
+        return attempt();
+    }
+    while call.is_waiting() {
+        ioctl_fionbio(socket, true).map_err(errno)?;
+        let result = attempt();
+        ioctl_fionbio(socket, false).map_err(errno)?;
+        match result {
+            // A Unix listener's queue is full.
+            Err(Errno::EAGAIN) => std::thread::sleep(Duration::from_millis(PATIENCE_MILLIS.into())),
+            Err(Errno::EINPROGRESS | Errno::EALREADY) => {
+                poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], PATIENCE_MILLIS)?;
+            }
+            result => return result,
+        }
+    }
+    Err(Errno::EINTR)
+}

@@ -1,0 +1,20 @@
+//! Tells files and mounts apart. None of this allocates.
+
+use std::os::fd::AsFd;
+
+use rustix::fs::{AtFlags, StatxFlags, fstat, statx};
+
+/// A file's device and inode. It stays unique for as long as the file is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(file: impl AsFd) -> nix::Result<Self> {
+        fstat(file).map(|stat| Self(stat.st_dev, stat.st_ino)).map_err(super::raw::errno)
+    }
+}
+
+/// The mount through which `file` was reached.
+pub(super) fn mount_id(file: impl AsFd) -> Option<u64> {
+    statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok().map(|stat| stat.stx_mnt_id)
+}

@@ -1,0 +1,74 @@
+//! What `/proc` says of one process.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, openat};
+use nix::sys::stat::Mode;
+
+/// The folder of a process or a thread. It stays that one's, even if the number is reused, and
+/// serves as its pidfd for signals.
+pub(super) struct ProcessFolder(OwnedFd);
+
+/// A file of `Name: value` lines.
+pub(super) struct Fields(String);
+
+impl ProcessFolder {
+    pub fn on_host(pid: i32) -> nix::Result<Self> {
+        Self::open(AT_FDCWD, &format!("/proc/{pid}"))
+    }
+
+    pub fn open(folder: impl AsFd, name: &str) -> nix::Result<Self> {
+        match openat(folder, name, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()) {
+            Err(Errno::ENOENT) => Err(Errno::ESRCH),
+            opened => opened.map(Self),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> nix::Result<String> {
+        let file = openat(self, name, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let mut bytes = Vec::with_capacity(4096);
+        File::from(file).read_to_end(&mut bytes).or(Err(Errno::ESRCH))?;
+        Ok(String::from_utf8_lossy(&bytes).into())
+    }
+
+    pub fn status(&self) -> nix::Result<Fields> {
+        self.text("status").map(Fields)
+    }
+
+    pub fn descriptor_info(&self, number: RawFd) -> nix::Result<Fields> {
+        self.text(&format!("fdinfo/{number}")).map(Fields).or(Err(Errno::EBADF))
+    }
+
+    /// The soft value of the limit with this title. None if it is unlimited.
+    pub fn limit(&self, title: &str) -> nix::Result<Option<u64>> {
+        let limits = self.text("limits").or(Err(Errno::ESRCH))?;
+        let values =
+            limits.lines().find_map(|line| line.strip_prefix(title)).ok_or(Errno::ESRCH)?;
+        Ok(values.split_whitespace().next().and_then(|soft| soft.parse().ok()))
+    }
+}
+
+impl AsFd for ProcessFolder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Fields {
+    /// Of several values, as `NSpid` has, this is the last: the one in the innermost namespace.
+    pub fn number(&self, name: &str) -> nix::Result<i32> {
+        self.value(name).and_then(|value| value.parse().ok()).ok_or(Errno::ESRCH)
+    }
+
+    pub fn octal(&self, name: &str) -> nix::Result<u32> {
+        self.value(name).and_then(|value| u32::from_str_radix(value, 8).ok()).ok_or(Errno::ESRCH)
+    }
+
+    fn value(&self, name: &str) -> Option<&str> {
+        let values = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        values.split_whitespace().next_back()
+    }
+}

@@ -1,0 +1,177 @@
+//! The first process of a view. It builds the view, reaps orphans, and ends it all by exiting.
+
+use std::fs;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
+
+use nix::libc::{self, c_int};
+use nix::unistd::{getegid, geteuid};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{DumpableBehavior, Resource, dumpable_behavior, getrlimit, setrlimit};
+
+use super::Failure;
+use super::script::{Guarded, Script, look_at};
+use crate::base::error::{Error, ErrorKind};
+use crate::confine::identity::mount_id;
+use crate::confine::raw;
+use crate::confine::resident::{Lifeline, Resident};
+
+pub(super) struct Init {
+    pub process: Resident,
+    shared: Arc<Shared>,
+}
+
+/// What init reads, and where it reports.
+struct Shared {
+    script: Script,
+    step: AtomicUsize,
+    errno: AtomicI32,
+    lost_a_mount: AtomicBool,
+}
+
+impl Init {
+    #[allow(unsafe_code)]
+    pub fn start(namespaces: c_int, script: Script) -> Result<Self, Failure> {
+        if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
+            let message = "a process that is not dumpable cannot enter a user namespace of its own";
+            let error = Error::new(ErrorKind::Unsupported, message);
+            return Err(Failure { error, is_refusal: true });
+        }
+        let shared = Arc::new(Shared {
+            script,
+            step: 0.into(),
+            errno: 0.into(),
+            lost_a_mount: false.into(),
+        });
+        let own = shared.clone();
+        // SAFETY: `run` and the script's steps only make system calls, through `rustix` and `raw`.
+        let process = unsafe {
+            Resident::start(c"lockgate-init", namespaces, Vec::new(), move |line| own.run(line))
+        };
+        let process = process.map_err(|cause| refusal("make a user namespace", cause))?;
+        map_ids(process.pid).map_err(|cause| refusal("map the user's ids", cause))?;
+        process.lifeline().nudge();
+        if process.lifeline().wait() {
+            return Ok(Self { process, shared });
+        }
+        let index = shared.step.load(SeqCst);
+        let cause = io::Error::from_raw_os_error(shared.errno.load(SeqCst));
+        let step = shared.script.steps.get(index);
+        let doing = step.map_or("watch the exclusions", |step| &step.description);
+        Err(if index < shared.script.generic_steps {
+            refusal(doing, cause)
+        } else {
+            Error::os(format!("cannot {doing} in a private view"), cause).into()
+        })
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        if self.shared.lost_a_mount.load(SeqCst) {
+            tracing::warn!("children were ended, because an excluded path was replaced or moved");
+        }
+    }
+}
+
+/// The same user and group inside as outside. Root keeps every id, so files show their true owners.
+fn map_ids(pid: libc::pid_t) -> io::Result<()> {
+    let write = |name: &str, text: &str| fs::write(format!("/proc/{pid}/{name}"), text);
+    write("setgroups", "deny")?;
+    for (map, own) in [("uid_map", geteuid().as_raw()), ("gid_map", getegid().as_raw())] {
+        let all = fs::read_to_string(format!("/proc/self/{map}"))?;
+        let unchanged = |range: &str| match Vec::from_iter(range.split_whitespace())[..] {
+            [first, _, count] => format!("{first} {first} {count}\n"),
+            _ => String::new(),
+        };
+        if write(map, &String::from_iter(all.lines().map(unchanged))).is_err() {
+            write(map, &format!("{own} {own} 1"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Says what to do about a machine that allows no view.
+fn refusal(doing: &str, cause: io::Error) -> Failure {
+    let errno = cause.raw_os_error().unwrap_or(0);
+    if matches!(errno, libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN) {
+        return Error::os(format!("cannot {doing}"), cause).into();
+    }
+    let is = |setting: &str, value: &str| {
+        fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|now| now.trim() == value)
+    };
+    let advice = if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "give this program an AppArmor profile with `userns,`, or set the sysctl kernel.apparmor_restrict_unprivileged_userns to 0"
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "set the sysctl kernel.unprivileged_userns_clone to 1"
+    } else if errno == libc::ENOSPC {
+        "raise the sysctl user.max_user_namespaces, and those beside it"
+    } else {
+        "a container must allow user namespaces and a new /proc, as Docker does with `--security-opt` seccomp=unconfined, apparmor=unconfined and systempaths=unconfined"
+    };
+    let error = Error::new(ErrorKind::Unsupported, format!("cannot {doing}: {cause}; {advice}"));
+    Failure { error, is_refusal: true }
+}
+
+impl Shared {
+    fn run(&self, host: Lifeline<'_>) -> c_int {
+        raw::reap_automatically();
+        rustix::process::umask(rustix::fs::Mode::empty());
+        // It holds a descriptor for each mount.
+        let mut files = getrlimit(Resource::Nofile);
+        files.current = files.maximum;
+        let _ = setrlimit(Resource::Nofile, files);
+        if host.wait()
+            && let Err(errno) = self.build_and_guard(host)
+        {
+            self.errno.store(errno.raw_os_error(), SeqCst);
+        }
+        0
+    }
+
+    fn build_and_guard(&self, host: Lifeline<'_>) -> rustix::io::Result<()> {
+        for step in &self.script.steps {
+            (step.take)(&self.script.mounts)?;
+            self.step.fetch_add(1, SeqCst);
+        }
+        if self.script.guarded.is_empty() {
+            host.nudge();
+            host.wait();
+            return Ok(());
+        }
+
+        // A process outside can rename or replace a mount point, as an editor does to save a file.
+        // That leaves the name uncovered.
+        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        for Guarded { folder, .. } in &self.script.guarded {
+            let events = WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::MOVE_SELF;
+            inotify::add_watch(&changes, &**folder, events)?;
+        }
+        if !self.is_intact() {
+            return Err(Errno::STALE);
+        }
+        host.nudge();
+        loop {
+            let mut fds =
+                [PollFd::new(&host.0, PollFlags::IN), PollFd::new(&changes, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut fds, None))?;
+            if !fds[0].revents().is_empty() {
+                return Ok(());
+            }
+            let _ = rustix::io::read(&changes, &mut [0u8; 4096]);
+            if !self.is_intact() {
+                self.lost_a_mount.store(true, SeqCst);
+                return Ok(());
+            }
+        }
+    }
+
+    fn is_intact(&self) -> bool {
+        self.script.guarded.iter().all(|Guarded { mount, path, .. }| {
+            look_at(path).is_ok_and(|now| mount_id(now) == mount_id(self.script.mounts.get(*mount)))
+        })
+    }
+}

@@ -1,0 +1,271 @@
+//! Decides what a view replaces, and what it must bring back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::{SFlag, fstat};
+
+use super::script::{Mount, Script};
+use crate::base::error::{Doing, Result};
+use crate::base::{fd, text};
+use crate::confine::exclusions::{Cover, Covers};
+use crate::confine::identity::FileId;
+use crate::confine::reach::{Area, Basis, covers};
+use crate::confine::scratch::Scratch;
+use crate::policy::{Access, Policy, Rule, overlap};
+
+pub(super) const TMP: &str = "/tmp";
+pub(super) const SHM: &str = "/dev/shm";
+pub(super) const PTS: &str = "/dev/pts";
+
+/// What stays of the files at the top of `/proc` that no area names: links into `self`.
+const PROC_LINKS: &[&str] = &["self", "thread-self", "mounts", "net"];
+/// The mode of a folder that only leads to a grant, and of a hidden working directory.
+const PASSAGE: u32 = 0o111;
+const EMPTY_FOLDER: u32 = 0o555;
+
+pub(super) struct Layout {
+    replaced: Vec<&'static str>,
+    /// What the replaced folders get back. Each folder comes before what is in it.
+    entries: BTreeMap<PathBuf, Entry>,
+}
+
+enum Entry {
+    Folder {
+        mode: u32,
+    },
+    Link {
+        target: PathBuf,
+    },
+    /// Landlock would give it the private folder's rights, so only a write grant's is writable.
+    Bound {
+        is_dir: bool,
+        is_writable: bool,
+    },
+}
+
+impl Layout {
+    pub fn new(policy: &Policy, rule: &Rule, areas: &[Area], cwd: &Path) -> Self {
+        let can_replace = |folder: &&str| {
+            let path = Path::new(folder);
+            let mut beneath = areas.iter().filter(|area| area.path.starts_with(path));
+            path.canonicalize().is_ok_and(|real| real == path)
+                && !covers(areas.iter(), path)
+                && beneath.all(|area| *folder != PTS && can_be_bound(area, areas))
+        };
+        let replaced = [TMP, SHM, PTS].into_iter().filter(can_replace).collect();
+        let mut layout = Self { replaced, entries: BTreeMap::new() };
+
+        let mut to_bind = Vec::from_iter(areas.iter().filter(|area| is_linked(area)));
+        to_bind.sort_by_key(|area| (&area.path, area.access != Access::Write));
+        for area in to_bind.into_iter().filter(|area| area.access != Access::List) {
+            let is_writable = area.access == Access::Write;
+            let is_served = layout.bound_over(&area.path).is_some_and(|now| now || !is_writable);
+            if layout.is_replaced(&area.path) && !is_served {
+                layout.add(&area.path, Entry::Bound { is_dir: area.is_dir, is_writable });
+            }
+        }
+        let pinned = rule.dir.as_ref().and_then(|dir| fd::location(&dir.held).ok());
+        for dir in [cwd].into_iter().chain(pinned.as_deref()) {
+            if layout.hides(dir) {
+                layout.add(dir, Entry::Folder { mode: EMPTY_FOLDER });
+            }
+        }
+        let spellings = policy.child_paths(rule).flat_map(|grant| policy.spelling_of(grant));
+        for (link, target) in spellings.flat_map(|path| links_in(&path)) {
+            if layout.hides(&link) && !layout.entries.contains_key(&link) {
+                layout.add(&link, Entry::Link { target });
+            }
+        }
+        layout
+    }
+
+    pub fn replaces(&self, folder: &str) -> bool {
+        self.replaced.contains(&folder)
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        self.is_replaced(path) && self.bound_over(path).is_none()
+    }
+
+    fn is_replaced(&self, path: &Path) -> bool {
+        self.replaced.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// If `path` is within something that is bound back, whether that is writable.
+    fn bound_over(&self, path: &Path) -> Option<bool> {
+        path.ancestors().find_map(|step| match self.entries.get(step)? {
+            Entry::Bound { is_writable, .. } => Some(*is_writable),
+            _ => None,
+        })
+    }
+
+    fn add(&mut self, path: &Path, entry: Entry) {
+        for step in path.ancestors() {
+            if self.hides(step) && step.parent().is_some_and(|it| self.is_replaced(it)) {
+                self.entries.entry(step.into()).or_insert(Entry::Folder { mode: PASSAGE });
+            }
+        }
+        if !self.replaced.iter().any(|folder| path == Path::new(folder)) {
+            self.entries.insert(path.into(), entry);
+        }
+    }
+
+    /// The steps by which the view's init builds it. `tmp` is to back `/tmp`.
+    pub fn script(
+        &self,
+        areas: &[Area],
+        covers: &Covers,
+        tmp: &Scratch,
+        has_own_network: bool,
+    ) -> Result<Script> {
+        let mut script = Script::new();
+        let masks = script.masks();
+        script.replace_proc(masks, unlisted_in_proc(areas, has_own_network));
+        if has_own_network {
+            script.start_loopback();
+        }
+
+        // Every source is taken before anything hides it.
+        let mut sources = BTreeMap::new();
+        for area in areas {
+            if let Some(&Entry::Bound { is_writable, .. }) = self.entries.get(&area.path)
+                && !sources.contains_key(&area.path)
+            {
+                let id = FileId::of(&area.held).doing(text::path(&area.path))?;
+                sources.insert(&area.path, (script.copy_tree(&area.path, id, is_writable), id));
+            }
+        }
+        let mut mounts = BTreeMap::new();
+        for &folder in &self.replaced {
+            let mount = match folder {
+                TMP => {
+                    let id = FileId::of(&tmp.folder).doing(TMP)?;
+                    script.copy_tree(&tmp.location().doing(TMP)?, id, true)
+                }
+                SHM => script.new_filesystem(c"tmpfs", &[(c"mode", c"1777")]),
+                _ => script.new_filesystem(c"devpts", &[(c"ptmxmode", c"666"), (c"mode", c"600")]),
+            };
+            mounts.insert(Path::new(folder), mount);
+        }
+        mounts.iter().for_each(|(folder, &mount)| script.attach_at(mount, folder));
+        self.restore_entries(&mut script, mounts, &sources);
+
+        for (path, &cover) in &covers.by_path {
+            let doing = || format!("cannot exclude {}", text::path(path));
+            let flags = nix::fcntl::OFlag::O_PATH | nix::fcntl::OFlag::O_NOFOLLOW;
+            let flags = flags | nix::fcntl::OFlag::O_CLOEXEC;
+            let file =
+                nix::fcntl::open(path, flags, nix::sys::stat::Mode::empty()).doing(doing())?;
+            let id = FileId::of(&file).doing(doing())?;
+            let mount = match cover {
+                Cover::Mask => script.copy_mask(masks, fd::is(&file, SFlag::S_IFDIR)),
+                _ => script.copy_tree(path, id, cover == Cover::Pin),
+            };
+            script.attach_over(mount, path, id);
+            script.guard(mount, path);
+        }
+        Ok(script)
+    }
+
+    /// The way to each entry is a read-only tmpfs. So a write beside a grant fails, as it does
+    /// elsewhere, and does not vanish into the private folder.
+    fn restore_entries<'a>(
+        &'a self,
+        script: &mut Script,
+        mut mounts: BTreeMap<&'a Path, Mount>,
+        sources: &BTreeMap<&PathBuf, (Mount, FileId)>,
+    ) {
+        let mut passages = Vec::new();
+        for (path, entry) in &self.entries {
+            let source = sources.get(path).copied();
+            if let Some((source, id)) = source
+                && path.parent().is_some_and(|folder| !self.hides(folder))
+            {
+                script.attach_over(source, path, id);
+                continue;
+            }
+            let within = |step| Some((*mounts.get(step)?, path.strip_prefix(step).ok()?));
+            let Some((parent, name)) = path.ancestors().find_map(within) else { continue };
+            match entry {
+                Entry::Link { target } => script.make_link(parent, name, target),
+                Entry::Bound { is_dir: false, .. } => script.make_file(parent, name),
+                Entry::Bound { .. } => script.make_folder(parent, name, PASSAGE),
+                Entry::Folder { mode } if passages.contains(&parent) => {
+                    script.make_folder(parent, name, *mode);
+                }
+                Entry::Folder { mode } => {
+                    script.make_folder(parent, name, PASSAGE);
+                    let mode = if *mode == PASSAGE { c"111" } else { c"555" };
+                    let passage = script.new_filesystem(c"tmpfs", &[(c"mode", mode)]);
+                    script.attach_within(passage, parent, name);
+                    mounts.insert(path, passage);
+                    passages.push(passage);
+                }
+            }
+            if let Some((source, _)) = source {
+                script.attach_within(source, parent, name);
+            }
+        }
+        passages.into_iter().for_each(|passage| script.seal(passage));
+    }
+}
+
+/// Beneath a private folder Landlock allows everything. A read-only mount then stops writes to
+/// files and folders, but not to a FIFO or a device, and nothing stops reading.
+fn can_be_bound(area: &Area, all: &[Area]) -> bool {
+    match area.access {
+        Access::Write => true,
+        Access::List => covers(all.iter().filter(|it| it.access != Access::List), &area.path),
+        _ => area.is_dir || fd::is(&area.held, SFlag::S_IFREG),
+    }
+}
+
+fn is_linked(area: &Area) -> bool {
+    fstat(&area.held).is_ok_and(|stat| stat.st_nlink > 0)
+}
+
+/// Each link that resolving `path` follows, with its target.
+fn links_in(path: &Path) -> Vec<(PathBuf, PathBuf)> {
+    /// As in the kernel.
+    const MAX_LINKS: usize = 40;
+    let (mut links, mut pending) = (Vec::new(), vec![path.to_owned()]);
+    while let Some(path) = pending.pop().filter(|_| links.len() < MAX_LINKS) {
+        for step in path.ancestors() {
+            if let (Ok(target), Some(name)) = (step.read_link(), step.file_name())
+                && let Some(Ok(folder)) = step.parent().map(Path::canonicalize)
+            {
+                pending.push(folder.join(&target));
+                links.push((folder.join(name), target));
+            }
+        }
+    }
+    links
+}
+
+/// What to mask in `/proc`, where Landlock must allow everything for the sake of the folders that
+/// come and go. None if the host's own shows nothing but processes.
+fn unlisted_in_proc(areas: &[Area], has_own_network: bool) -> Option<Vec<(OsString, bool)>> {
+    let is_process = |name: &OsString| name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+    // The kernel lists the processes last.
+    let entries = std::fs::read_dir("/proc").ok()?.flatten();
+    let entries = entries.take_while(|entry| !is_process(&entry.file_name()));
+    let mut names: BTreeSet<(OsString, bool)> = entries
+        .map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir())))
+        .filter(|(name, _)| !PROC_LINKS.iter().any(|link| name == link))
+        .collect();
+    if names.is_empty() {
+        return None;
+    }
+    let readable = || areas.iter().filter(|area| area.access != Access::List);
+    names.retain(|(name, _)| {
+        !readable().any(|it| overlap(&it.path, &Path::new("/proc").join(name)))
+    });
+    let mut granted = readable().filter(|area| area.basis == Basis::Policy);
+    if !has_own_network && !granted.any(|area| overlap(&area.path, "/proc/sys/net".as_ref())) {
+        // The host's network has keys among its settings.
+        names.insert(("sys/net".into(), true));
+    }
+    Some(names.into_iter().collect())
+}

@@ -1,0 +1,197 @@
+//! A jail's private view of the machine: its own user, mount, PID, IPC and network namespaces.
+//!
+//! It shows the host's own tree, in which Landlock still decides. Only `/proc`, `/tmp`, `/dev/shm`,
+//! `/dev/pts` and the exclusions are replaced.
+
+mod init;
+mod layout;
+mod script;
+
+use std::ffi::OsStr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::libc::{self, c_int};
+use nix::sys::stat::{Mode, SFlag};
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
+
+use super::exclusions::Covers;
+use super::identity::{FileId, mount_id};
+use super::kernel::drop_capabilities;
+use super::raw::syscall;
+use super::reach::{Area, Basis};
+use super::scratch::Scratch;
+use crate::base::error::{Doing, Error};
+use crate::base::{fd, text};
+use crate::policy::{Access, Policy, Rule};
+use init::Init;
+use layout::{Layout, PTS, SHM, TMP};
+
+const ALWAYS_NEW: c_int =
+    libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
+
+pub(crate) struct View {
+    /// When it dies, the kernel kills every process in the view.
+    init: Init,
+    namespaces: c_int,
+    root: OwnedFd,
+    layout: Layout,
+    /// The host's working directory when the view was made.
+    first_dir: PathBuf,
+    /// Its network namespace, if it has one of its own.
+    network: Option<FileId>,
+    /// The mounts through which its own terminals are opened.
+    terminal_mounts: Vec<u64>,
+    /// Whether the broker may copy its processes' descriptors.
+    pub(super) lends_descriptors: bool,
+    _tmp: Scratch,
+}
+
+/// Why a view could not be made.
+pub(super) struct Failure {
+    pub error: Error,
+    /// The machine allows none at all.
+    pub is_refusal: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, is_refusal: false }
+    }
+}
+
+impl View {
+    /// On success, `areas` has the view's own folders in place of those that they replace.
+    pub(super) fn new(
+        policy: &Policy,
+        rule: &Rule,
+        areas: &mut Vec<Area>,
+        covers: &Covers,
+        scratch: &Scratch,
+    ) -> Result<Self, Failure> {
+        const DOING: &str = "cannot make a private view";
+        let tmp = scratch.subfolder().doing(DOING)?;
+        let first_dir = std::env::current_dir().doing("cannot find the working directory")?;
+        let layout = Layout::new(policy, rule, areas, &first_dir);
+        let script = layout.script(areas, covers, &tmp, !rule.network)?;
+        let namespaces = ALWAYS_NEW | if rule.network { 0 } else { libc::CLONE_NEWNET };
+        let init = Init::start(namespaces, script)?;
+
+        let of_init = |name: &str| fd::pin(format!("/proc/{}/{name}", init.process.pid).as_ref());
+        let root = of_init("root").doing(DOING)?;
+        let network = of_init("ns/net").and_then(FileId::of).ok().filter(|_| !rule.network);
+        // No descriptor has that number, which the kernel notices only after it has checked the right.
+        let borrowed = pidfd_getfd(&init.process.pidfd, i32::MAX, PidfdGetfdFlags::empty());
+        let mut view = Self {
+            lends_descriptors: borrowed.err() == Some(rustix::io::Errno::BADF),
+            init,
+            namespaces,
+            root,
+            layout,
+            first_dir,
+            network,
+            terminal_mounts: Vec::new(),
+            _tmp: tmp,
+        };
+        if rule.dir.is_none() {
+            let doing = format!("cannot enter {} in a private view", text::path(&view.first_dir));
+            view.pin(&view.first_dir).doing(doing)?;
+        }
+        let own = view.own_areas().doing(DOING)?;
+        let terminals = own.iter().filter(|area| area.basis == Basis::Terminal);
+        view.terminal_mounts = terminals.filter_map(|area| mount_id(&area.held)).collect();
+        areas.retain(|area| !area.path.starts_with("/proc"));
+        areas.extend(own);
+        Ok(view)
+    }
+
+    fn own_areas(&self) -> nix::Result<Vec<Area>> {
+        let mut areas = Vec::new();
+        for (path, replaced, access, basis) in [
+            ("/proc", "/proc", Access::Read, Basis::System),
+            (TMP, TMP, Access::Write, Basis::Private),
+            (SHM, SHM, Access::Write, Basis::Private),
+            (PTS, PTS, Access::Write, Basis::Terminal),
+            // These two lead to the terminals in whichever `/dev/pts` their opener has.
+            ("/dev/ptmx", PTS, Access::Write, Basis::Terminal),
+            ("/dev/tty", PTS, Access::Write, Basis::Terminal),
+        ] {
+            if replaced == "/proc" || self.layout.replaces(replaced) {
+                let held = match self.pin(path.as_ref()) {
+                    Err(Errno::ENOENT) if basis == Basis::Terminal => continue,
+                    held => held?,
+                };
+                let is_dir = fd::is(&held, SFlag::S_IFDIR);
+                areas.push(Area { access, basis, path: path.into(), held: held.into(), is_dir });
+            }
+        }
+        Ok(areas)
+    }
+
+    /// Moves the calling process, which has no other thread, into the view. The processes that it
+    /// starts from then on are in its PID namespace too.
+    #[allow(unsafe_code)]
+    pub fn enter(&self, key: u64) -> nix::Result<()> {
+        let init = self.init.process.pidfd.as_raw_fd() as usize;
+        // SAFETY: the call takes only numbers.
+        unsafe { syscall(libc::SYS_setns, [init, self.namespaces as usize, 0, 0, 0, key as _]) }?;
+        // Entering a user namespace gives every capability in it.
+        drop_capabilities()
+    }
+
+    /// Holds what is at the absolute `path` in the view. It follows no link, since an absolute one
+    /// would lead into the host's tree.
+    pub(super) fn pin(&self, path: &Path) -> nix::Result<OwnedFd> {
+        let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let step = |here: &OwnedFd, name: &OsStr| openat(here, name, flags, Mode::empty());
+        let root = step(&self.root, ".".as_ref())?;
+        let mut names = path.strip_prefix("/").or(Err(Errno::ENOENT))?.iter();
+        names.try_fold(root, |here, name| step(&here, name))
+    }
+
+    /// The same file, reached through the view. A descriptor from the host's tree would bypass the
+    /// view's mounts.
+    pub fn counterpart(&self, file: &OwnedFd) -> nix::Result<OwnedFd> {
+        let found = self.pin(&fd::location(file).or(Err(Errno::ENOENT))?)?;
+        if fd::same_file(&found, file) { Ok(found) } else { Err(Errno::ENOENT) }
+    }
+
+    /// The view's side of `dir`, or else of the host's working directory.
+    pub fn working_dir(&self, dir: Option<&OwnedFd>) -> nix::Result<OwnedFd> {
+        let Some(dir) = dir else {
+            let now = std::env::current_dir().ok().and_then(|path| self.pin(&path).ok());
+            return now.map_or_else(|| self.pin(&self.first_dir), Ok);
+        };
+        match fd::location(dir) {
+            Ok(path) if self.hides(&path) => self.pin(&path),
+            _ => self.counterpart(dir),
+        }
+    }
+
+    /// Whether `path`, on the host, is in a folder that the view has replaced.
+    pub(super) fn hides(&self, path: &Path) -> bool {
+        self.layout.hides(path)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.init.process.is_leaving()
+    }
+
+    pub(super) fn has_own_tmp(&self) -> bool {
+        self.layout.replaces(TMP)
+    }
+
+    pub(super) fn has_terminals(&self) -> bool {
+        self.lends_descriptors && self.layout.replaces(PTS)
+    }
+
+    pub(super) fn is_own_terminal(&self, file: &OwnedFd) -> bool {
+        mount_id(file).is_some_and(|mount| self.terminal_mounts.contains(&mount))
+    }
+
+    pub(super) fn is_own_network(&self, namespace: &OwnedFd) -> bool {
+        FileId::of(namespace).is_ok_and(|id| Some(id) == self.network)
+    }
+}

@@ -1,0 +1,169 @@
+//! Turns a rule and what the guest asked for into what `execve` needs.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{CString, OsStr};
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::fstat;
+
+use super::exec::{Exec, Program};
+use crate::base::error::{Doing, Result, fail};
+use crate::base::{fd, text};
+use crate::confine::Jail;
+use crate::policy::{CHILD_PATH, Limits, Policy, Rule};
+
+/// A view's processes are counted apart from the user's others, so a default can be set.
+const PROCESSES_IN_A_VIEW: u64 = 4096;
+
+/// Where the children of one rule start: their jail, and what else they have in common.
+pub(crate) struct Station {
+    policy: Policy,
+    rule: Arc<Rule>,
+    pub(super) jail: Arc<Jail>,
+    rlimits: Arc<[(Resource, u64)]>,
+    /// Whether no write grant could make the program's name lead elsewhere.
+    has_stable_name: bool,
+}
+
+/// What differs between the children of one rule.
+pub(crate) struct Invocation<'a> {
+    pub args: &'a [String],
+    pub env: &'a BTreeMap<String, String>,
+    /// None keeps the host's working directory.
+    pub dir: Option<Arc<OwnedFd>>,
+    pub streams: [Arc<OwnedFd>; 3],
+    /// A short text that the child can read from descriptor 3.
+    pub note: Option<&'a str>,
+}
+
+impl Station {
+    pub(super) fn new(policy: &Policy, rule: &Arc<Rule>, jail: Jail) -> Self {
+        Self {
+            policy: policy.clone(),
+            rule: rule.clone(),
+            rlimits: rlimits(policy.limits(), jail.view.is_some()),
+            jail: jail.into(),
+            has_stable_name: policy.write_grant_over(&rule.absolute).is_none(),
+        }
+    }
+
+    pub fn serves(&self, rule: &Arc<Rule>) -> bool {
+        Arc::ptr_eq(&self.rule, rule)
+    }
+
+    /// False once the policy has changed, or the jail has ended.
+    pub fn is_current(&self, policy: &Policy) -> bool {
+        self.policy.is_same(policy) && !self.jail.has_ended()
+    }
+
+    pub(super) fn prepare(&self, invocation: Invocation<'_>) -> Result<Exec> {
+        let Invocation { args, env, mut dir, mut streams, note } = invocation;
+        let name = name_for_child(&self.rule, dir.is_none().then_some(self.policy.cwd()));
+        let argv = std::iter::once(name.as_os_str()).chain(args.iter().map(OsStr::new));
+        if let Some(view) = &self.jail.view {
+            let inside = view.working_dir(dir.as_deref());
+            dir = Some(inside.doing("cannot enter the working directory")?.into());
+        }
+        let ruleset = self.jail.admit(&mut streams)?;
+        let note = note.map(readable).transpose().doing("cannot make a pipe")?;
+        Ok(Exec {
+            label: text::word(&self.rule.name),
+            program: self.program()?,
+            argv: argv.map(|argument| c_string(argument.as_bytes())).collect::<Result<_>>()?,
+            env: self.variables(env)?,
+            dir,
+            descriptors: streams.into_iter().chain(note).collect(),
+            rlimits: self.rlimits.clone(),
+            ruleset,
+            jail: self.jail.clone(),
+        })
+    }
+
+    /// Each source overrides those before it.
+    fn variables(&self, guests: &BTreeMap<String, String>) -> Result<Vec<CString>> {
+        let temp = self.jail.temp_dir.as_os_str();
+        let mut variables: BTreeMap<&str, &OsStr> = [
+            ("PATH", CHILD_PATH.as_ref()),
+            ("LANG", "C.UTF-8".as_ref()),
+            ("TMPDIR", temp),
+            ("HOME", temp),
+        ]
+        .into();
+        let extra = self.jail.variables.iter().map(|(name, value)| (name, value));
+        let given = extra.chain(self.policy.child_env()).chain(&self.rule.env).chain(guests);
+        variables.extend(given.map(|(name, value)| (name.as_str(), OsStr::new(value))));
+        let join = |(name, value): (&str, &OsStr)| [name.as_bytes(), value.as_bytes()].join(&b'=');
+        variables.into_iter().map(|variable| c_string(&join(variable))).collect()
+    }
+
+    /// The very file that the policy resolved.
+    ///
+    /// A script's interpreter opens it again by name, and a multi-call program may pick its tool by
+    /// the name that it was started under. So the name is used wherever it can be trusted.
+    fn program(&self) -> Result<Program> {
+        let Rule { absolute, is_script, program, name, .. } = &*self.rule;
+        if (*is_script || self.has_stable_name)
+            && fd::pin(absolute).is_ok_and(|now| fd::same_file(now, &program.held))
+        {
+            return Ok(Program::Named(c_string(absolute.as_os_str().as_bytes())?));
+        }
+        if *is_script || !fstat(&program.held).is_ok_and(|stat| stat.st_nlink > 0) {
+            let name = text::word(name);
+            fail!(NotFound, "{name} has been removed or replaced since the policy was loaded");
+        }
+        let Some(view) = &self.jail.view else { return Ok(Program::Held(program.held.clone())) };
+        let doing = format!("cannot find {} in the private view", text::word(name));
+        Ok(Program::Held(view.counterpart(&program.held).doing(doing)?.into()))
+    }
+}
+
+/// The hard limit is set too, so that the child cannot raise it. It is never above the host's own.
+fn rlimits(limits: &Limits, has_view: bool) -> Arc<[(Resource, u64)]> {
+    let cpu_seconds = limits.child_cpu.map(|time| time.as_secs_f64().ceil() as u64);
+    let processes = limits.child_processes.or(has_view.then_some(PROCESSES_IN_A_VIEW));
+    let wanted = [
+        // One byte is too little for a core file. It is also the one value for which the kernel
+        // does not start a piped crash handler, which would keep the dump outside the grants.
+        (Resource::RLIMIT_CORE, Some(1)),
+        (Resource::RLIMIT_DATA, limits.child_memory),
+        (Resource::RLIMIT_CPU, cpu_seconds),
+        (Resource::RLIMIT_FSIZE, limits.child_file_size),
+        (Resource::RLIMIT_NOFILE, limits.child_files),
+        (Resource::RLIMIT_NPROC, processes),
+    ];
+    let settle = |(resource, value): (Resource, Option<u64>)| {
+        Some((resource, value?.min(getrlimit(resource).map_or(u64::MAX, |(_, hard)| hard))))
+    };
+    wanted.into_iter().filter_map(settle).collect()
+}
+
+/// `argv[0]`: the program as typed, unless that would not lead the child back to it. A virtualenv's
+/// Python finds its home this way. `cwd` is none if the child starts somewhere else.
+fn name_for_child<'a>(rule: &'a Rule, cwd: Option<&Path>) -> &'a Path {
+    let leads_back = |folder: &Path| folder.join(&rule.typed) == rule.absolute;
+    let is_bare = !rule.typed.as_os_str().as_bytes().contains(&b'/');
+    let found = if is_bare {
+        env::split_paths(CHILD_PATH).any(|folder| leads_back(&folder))
+    } else {
+        cwd.is_some_and(|cwd| leads_back(cwd))
+    };
+    if found { &rule.typed } else { &rule.absolute }
+}
+
+/// A pipe that holds `text`, or an error if that does not fit.
+fn readable(text: &str) -> std::io::Result<Arc<OwnedFd>> {
+    let (read_end, mut write_end) = std::io::pipe()?;
+    rustix::io::ioctl_fionbio(&write_end, true)?;
+    write_end.write_all(text.as_bytes())?;
+    Ok(Arc::new(read_end.into()))
+}
+
+fn c_string(bytes: &[u8]) -> Result<CString> {
+    CString::new(bytes).doing("cannot pass a NUL to a program")
+}

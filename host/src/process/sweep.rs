@@ -1,0 +1,93 @@
+//! Finds and kills the processes of a family, however fast they fork and exit.
+//!
+//! The watchdog does this too, so it may not lock or allocate. It works with no descriptor to spare.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use rustix::fs::{Mode, OFlags, RawDir, SeekFrom, open, openat, seek};
+use rustix::io::{Errno, Result, pread};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+
+pub(super) struct ProcessList {
+    proc: OwnedFd,
+    /// A file that ends with the pid that the kernel gave out last.
+    last_pid: Option<OwnedFd>,
+}
+
+impl ProcessList {
+    pub fn open() -> Result<Self> {
+        let proc = open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let file = |name: &str| match openat(&proc, name, OFlags::CLOEXEC, Mode::empty()) {
+            Err(Errno::NOENT | Errno::ACCESS) => None,
+            opened => Some(opened),
+        };
+        let last_pid = file("sys/kernel/ns_last_pid").or_else(|| file("loadavg")).transpose()?;
+        Ok(Self { proc, last_pid })
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        [&self.proc].into_iter().chain(&self.last_pid).map(AsRawFd::as_raw_fd)
+    }
+
+    /// Once a process has been sent SIGKILL, it completes no fork. So a chosen process escapes the
+    /// listing only by exiting first, and then its children have pids that were given out meanwhile.
+    /// Those are tried in order, which is far quicker than forking, until there are no more.
+    pub fn kill_all(&self, is_chosen: impl Fn(i32) -> bool) -> Result<()> {
+        let mut outcome = Ok(());
+        let mut visit = |pid: i32| outcome = outcome.and(kill_if(pid, &is_chosen));
+        'listing: loop {
+            let mut tried = self.last_pid();
+            // The second finds a child that had its pid, but was not yet listed, when the first began.
+            self.for_each(&mut visit)?;
+            self.for_each(&mut visit)?;
+            loop {
+                let last = self.last_pid();
+                if last == tried {
+                    break 'listing;
+                } else if last < tried {
+                    // The numbers have wrapped around.
+                    continue 'listing;
+                }
+                (tried + 1..=last).for_each(&mut visit);
+                tried = last;
+            }
+        }
+        outcome
+    }
+
+    /// Zero where `/proc` does not say.
+    fn last_pid(&self) -> i32 {
+        let mut buffer = [0u8; 128];
+        let length = self.last_pid.as_ref().and_then(|file| pread(file, &mut buffer, 0).ok());
+        let text = buffer[..length.unwrap_or(0)].trim_ascii_end();
+        text.rsplit(|&byte| byte == b' ').next().and_then(number).unwrap_or(0)
+    }
+
+    fn for_each(&self, visit: &mut impl FnMut(i32)) -> Result<()> {
+        seek(&self.proc, SeekFrom::Start(0))?;
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut entries = RawDir::new(&self.proc, &mut buffer);
+        while let Some(entry) = entries.next() {
+            number(entry?.file_name().to_bytes()).into_iter().for_each(&mut *visit);
+        }
+        Ok(())
+    }
+}
+
+fn number(digits: &[u8]) -> Option<i32> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn kill_if(number: i32, is_chosen: impl Fn(i32) -> bool) -> Result<()> {
+    let Some(pid) = Pid::from_raw(number).filter(|_| is_chosen(number)) else { return Ok(()) };
+    // Held before the second look, the process cannot turn into a stranger. Without a descriptor to
+    // hold it by, that would take the pids wrapping around between two calls.
+    let held = pidfd_open(pid, PidfdFlags::empty());
+    let killed = match held {
+        _ if !is_chosen(number) => Ok(()),
+        Ok(pidfd) => pidfd_send_signal(pidfd, Signal::KILL),
+        Err(_) => kill_process(pid, Signal::KILL),
+    };
+    if killed == Err(Errno::SRCH) { Ok(()) } else { killed }
+}
