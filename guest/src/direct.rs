@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ptr;
 
 use crate::Result;
-use crate::bindings::{data_loader, pipes, types};
+use crate::bindings::{blob, collective, data_loader, pipes, types};
 
 thread_local! {
     /// The start and the length of the buffer for the next list.
@@ -56,6 +56,10 @@ struct Reply {
     length: usize,
 }
 
+/// A `list<u8>` in memory. The layout of a `&[u8]` is not promised.
+#[repr(C)]
+struct List(*const u8, usize);
+
 /// The generated functions would wrap the caller's buffer in a `Vec`, which must own its memory.
 macro_rules! import {
     ($interface:literal, $name:literal, fn $function:ident($($parameter:ident: $type:ty),*)) => {
@@ -75,6 +79,13 @@ macro_rules! import {
 import!("lockgate:sys/data-loader@0.1.0", "[method]loader.load", fn wit_load(this: u32, offset: u64, size: usize));
 import!("lockgate:sys/data-loader@0.1.0", "[method]loader.map", fn wit_map(this: u32, offset: u64, size: usize));
 import!("lockgate:sys/pipes@0.1.0", "[method]reader.read", fn wit_read(this: u32, max: usize, timed: u32, timeout: u64));
+import!("lockgate:sys/blob@0.1.0", "[method]sealed.load", fn wit_load_blob(this: u32, offset: u64, size: usize));
+import!("lockgate:sys/blob@0.1.0", "[method]sealed.map", fn wit_map_blob(this: u32, offset: u64, size: usize));
+import!("lockgate:sys/collective@0.1.0", "[method]group.broadcast", fn wit_broadcast(this: u32, root: u32, bytes: *const u8, size: usize, timed: u32, timeout: u64));
+import!("lockgate:sys/collective@0.1.0", "[method]group.all-reduce", fn wit_all_reduce(this: u32, operation: u32, element: u32, bytes: *const u8, size: usize, timed: u32, timeout: u64));
+import!("lockgate:sys/collective@0.1.0", "[method]group.gather", fn wit_gather(this: u32, root: u32, bytes: *const u8, size: usize, lengths: *const u32, ranks: usize, timed: u32, timeout: u64));
+import!("lockgate:sys/collective@0.1.0", "[method]group.all-gather", fn wit_all_gather(this: u32, bytes: *const u8, size: usize, lengths: *const u32, ranks: usize, timed: u32, timeout: u64));
+import!("lockgate:sys/collective@0.1.0", "[method]group.all-to-all", fn wit_all_to_all(this: u32, pieces: *const List, count: usize, lengths: *const u32, ranks: usize, timed: u32, timeout: u64));
 
 /// # Safety
 /// `buffer` must be valid for writes, and `call` must fill in the reply.
@@ -100,6 +111,20 @@ unsafe fn receive(buffer: *mut [u8], call: impl FnOnce(*mut Reply)) -> Result<us
     Ok(length)
 }
 
+/// [`receive`], for a call that fills all of `buffer` or fails.
+#[inline]
+unsafe fn fill(buffer: *mut [u8], call: impl FnOnce(*mut Reply)) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let length = unsafe { receive(buffer, call) }?;
+    assert_eq!(length, buffer.len(), "the host returned less than was asked for");
+    Ok(())
+}
+
+/// An `option<duration>` as parameters.
+fn flat(timeout: Option<u64>) -> (u32, u64) {
+    (timeout.is_some().into(), timeout.unwrap_or(0))
+}
+
 /// Fills all of `buffer`, or fails.
 ///
 /// # Safety
@@ -111,23 +136,103 @@ pub(crate) unsafe fn load(
     buffer: *mut [u8],
 ) -> Result<()> {
     // SAFETY: the caller's promise, and the import's signature is the interface's.
-    let length =
-        unsafe { receive(buffer, |to| wit_load(file.handle(), offset, buffer.len(), to)) }?;
-    assert_eq!(length, buffer.len(), "the host returned less than was asked for");
-    Ok(())
+    unsafe { fill(buffer, |to| wit_load(file.handle(), offset, buffer.len(), to)) }
 }
 
 /// # Safety
 /// As for [`load`].
 pub(crate) unsafe fn map(file: &data_loader::Loader, offset: u64, buffer: *mut [u8]) -> Result<()> {
     // SAFETY: as in `load`.
-    let length = unsafe { receive(buffer, |to| wit_map(file.handle(), offset, buffer.len(), to)) }?;
-    assert_eq!(length, buffer.len(), "the host returned less than was asked for");
-    Ok(())
+    unsafe { fill(buffer, |to| wit_map(file.handle(), offset, buffer.len(), to)) }
+}
+
+/// # Safety
+/// As for [`load`].
+pub(crate) unsafe fn load_blob(blob: &blob::Sealed, offset: u64, buffer: *mut [u8]) -> Result<()> {
+    // SAFETY: as in `load`.
+    unsafe { fill(buffer, |to| wit_load_blob(blob.handle(), offset, buffer.len(), to)) }
+}
+
+/// # Safety
+/// As for [`load`].
+pub(crate) unsafe fn map_blob(blob: &blob::Sealed, buffer: *mut [u8]) -> Result<()> {
+    // SAFETY: as in `load`.
+    unsafe { fill(buffer, |to| wit_map_blob(blob.handle(), 0, buffer.len(), to)) }
 }
 
 pub(crate) fn read(from: &pipes::Reader, buffer: &mut [u8], timeout: Option<u64>) -> Result<usize> {
-    let (max, timed, timeout) = (buffer.len(), timeout.is_some().into(), timeout.unwrap_or(0));
+    let (max, (timed, timeout)) = (buffer.len(), flat(timeout));
     // SAFETY: the buffer is borrowed exclusively, and the import's signature is the interface's.
     unsafe { receive(buffer, |to| wit_read(from.handle(), max, timed, timeout, to)) }
+}
+
+pub(crate) fn broadcast(
+    group: &collective::Group,
+    root: u32,
+    bytes: &mut [u8],
+    timeout: Option<u64>,
+) -> Result<()> {
+    let (this, bytes, (timed, timeout)) = (group.handle(), ptr::from_mut(bytes), flat(timeout));
+    // SAFETY: as in `read`.
+    unsafe {
+        fill(bytes, |to| wit_broadcast(this, root, bytes.cast(), bytes.len(), timed, timeout, to))
+    }
+}
+
+pub(crate) fn all_reduce(
+    group: &collective::Group,
+    operation: u8,
+    element: u8,
+    bytes: &mut [u8],
+    timeout: Option<u64>,
+) -> Result<()> {
+    let (this, bytes, (timed, timeout)) = (group.handle(), ptr::from_mut(bytes), flat(timeout));
+    let (operation, element) = (operation.into(), element.into());
+    // SAFETY: as in `read`.
+    unsafe {
+        fill(bytes, |to| {
+            wit_all_reduce(this, operation, element, bytes.cast(), bytes.len(), timed, timeout, to)
+        })
+    }
+}
+
+/// With no root, it gathers to all.
+pub(crate) fn gather(
+    group: &collective::Group,
+    root: Option<u32>,
+    own: &[u8],
+    lengths: &[u32],
+    result: &mut [u8],
+    timeout: Option<u64>,
+) -> Result<()> {
+    let (this, (timed, timeout)) = (group.handle(), flat(timeout));
+    let (own, size) = (own.as_ptr(), own.len());
+    let (lengths, ranks) = (lengths.as_ptr(), lengths.len());
+    // SAFETY: as in `read`.
+    let received = unsafe {
+        receive(result, |to| match root {
+            Some(root) => wit_gather(this, root, own, size, lengths, ranks, timed, timeout, to),
+            None => wit_all_gather(this, own, size, lengths, ranks, timed, timeout, to),
+        })
+    };
+    received.map(drop)
+}
+
+pub(crate) fn all_to_all(
+    group: &collective::Group,
+    pieces: &[&[u8]],
+    lengths: &[u32],
+    result: &mut [u8],
+    timeout: Option<u64>,
+) -> Result<()> {
+    let (this, (timed, timeout)) = (group.handle(), flat(timeout));
+    let lists: Vec<List> = pieces.iter().map(|piece| List(piece.as_ptr(), piece.len())).collect();
+    let (lengths, ranks) = (lengths.as_ptr(), lengths.len());
+    // SAFETY: as in `read`.
+    let received = unsafe {
+        receive(result, |to| {
+            wit_all_to_all(this, lists.as_ptr(), lists.len(), lengths, ranks, timed, timeout, to)
+        })
+    };
+    received.map(drop)
 }

@@ -21,10 +21,13 @@
 //! copy, and nothing is mapped.
 #![deny(missing_docs)]
 
+mod blob;
+pub mod collective;
 pub mod cpu;
 mod direct;
 mod error;
 mod loader;
+mod pieces;
 pub mod process;
 mod stdout;
 mod stream;
@@ -37,8 +40,10 @@ use std::time::Duration;
 pub use bytemuck::Pod;
 pub use wasip2::io::poll::Pollable;
 
+pub use blob::{Blob, BlobWriter};
 pub use error::{Error, ErrorKind, Result};
-pub use loader::{Buffer, Cursor, Loader};
+pub use loader::{Buffer, Cursor, Loader, Unaligned};
+pub use pieces::Pieces;
 pub use stdout::Stdout;
 pub use stream::{Reader, Writer};
 

@@ -1,18 +1,22 @@
 //! `wordfreq [--top N] FILE...`: the commonest words, counted by all workers.
 //!
 //! Workers draw tickets from a counter. Each ticket is a `.gz` file, or a range of a plain one.
+//! Under `--node mpi` the counter and the result span the job. Under `--node I/N` each node counts
+//! and prints a fixed share.
 
 mod counts;
 mod merge;
+mod tickets;
 
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
+use lockgate_guest::collective::Group;
 use lockgate_guest::process::{Command, Stdio};
-use lockgate_guest::sync::Counter;
 use lockgate_guest::{Cursor, Error, ErrorKind, Loader, Reader, Result, Stdout, team};
 
 use counts::{Counts, is_space};
+use tickets::Tickets;
 
 const USAGE: &str = "usage: wordfreq [--top N] FILE...";
 /// Small enough that workers finish together.
@@ -22,11 +26,15 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 fn main() -> Result<()> {
     let (top, paths) = parse().ok_or_else(|| Error::new(ErrorKind::InvalidArgument, USAGE))?;
     let (packed, plain): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.ends_with(".gz"));
-    let (node, mut tickets, mut counts) = (team::node(), Tickets::open()?, Counts::default());
+    let job = all_nodes()?;
+    // Nodes that draw from one counter all see the whole of the work.
+    let node = if job.is_some() { team::Place { index: 0, count: 1 } } else { team::node() };
+    let mut tickets = Tickets::open(job.is_some())?;
+    let mut counts = Counts::default();
 
     // These cannot be split, so they go first.
     for path in packed.iter().skip(node.index as usize).step_by(node.count as usize) {
-        if tickets.next_is_mine() {
+        if tickets.next_is_mine()? {
             count_packed(path, &mut counts)?;
         }
     }
@@ -34,16 +42,28 @@ fn main() -> Result<()> {
         let mut file = Loader::open(path, 1)?.into_cursor();
         let ours = node.share(0..file.loader().size());
         for start in ours.clone().step_by(RANGE as usize) {
-            if tickets.next_is_mine() {
+            if tickets.next_is_mine()? {
                 count_range(path, &mut file, start..ours.end.min(start + RANGE), &mut counts)?;
             }
         }
     }
-    if let Some(counts) = merge::merge(counts)? {
+    let mut merged = merge::within_node(counts)?;
+    if let Some(job) = &job {
+        merged = merge::across_nodes(job, merged)?;
+    }
+    if let Some(counts) = merged {
         counts.print(top, Stdout::lock())?;
         std::mem::forget(counts);
     }
     Ok(())
+}
+
+/// The job's workers, if it has several nodes and MPI joins them.
+fn all_nodes() -> Result<Option<Group>> {
+    match (team::node().count > 1).then(|| Group::open("totals")).transpose() {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        opened => opened,
+    }
 }
 
 fn parse() -> Option<(usize, Vec<String>)> {
@@ -57,25 +77,6 @@ fn parse() -> Option<(usize, Vec<String>)> {
         }
     }
     (!paths.is_empty()).then_some((top, paths))
-}
-
-/// Every worker goes through the same jobs in the same order, and does those that it draws.
-struct Tickets {
-    counter: Counter,
-    jobs_seen: i64,
-    held: Option<i64>,
-}
-
-impl Tickets {
-    fn open() -> Result<Self> {
-        Ok(Self { counter: Counter::open("tickets")?, jobs_seen: 0, held: None })
-    }
-
-    fn next_is_mine(&mut self) -> bool {
-        self.held.get_or_insert_with(|| self.counter.add(1));
-        self.jobs_seen += 1;
-        self.held.take_if(|ticket| *ticket < self.jobs_seen).is_some()
-    }
 }
 
 fn count_packed(path: &str, counts: &mut Counts) -> Result<()> {

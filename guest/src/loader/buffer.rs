@@ -7,17 +7,19 @@ use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
+use super::{LARGEST_PAGE, Unaligned};
 use crate::{Error, ErrorKind, Result};
 
 const WASM_PAGE: usize = 64 << 10;
 
-/// Aligned bytes from a [`Loader`](super::Loader). It dereferences to `[u8]`.
+/// Aligned bytes from a [`Loader`](super::Loader) or a [`Blob`](crate::Blob). It dereferences to `[u8]`.
 ///
 /// No Rust slice can be 2 GiB long in a guest, so dereferencing a buffer of that size panics: look at
 /// it through [`window`](Self::window).
 pub struct Buffer {
     start: *mut u8,
     length: usize,
+    is_mapped: bool,
     _space: Space,
 }
 
@@ -41,7 +43,29 @@ impl Buffer {
         let space = space.ok_or_else(|| no_room(length))?;
         let start = space.start.wrapping_add(skip);
         fill(ptr::slice_from_raw_parts_mut(start, length))?;
-        Ok(Self { start, length, _space: space })
+        Ok(Self { start, length, is_mapped: false, _space: space })
+    }
+
+    /// [`filled`](Self::filled) at an address where the host can map pages. `mapped_so_far` asks the
+    /// host how many bytes it has.
+    ///
+    /// # Safety
+    /// As for `filled`.
+    pub(crate) unsafe fn mapped(
+        length: usize,
+        within_page: usize,
+        mapped_so_far: impl Fn() -> u64,
+        fill: impl FnOnce(*mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        let before = mapped_so_far();
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Self::filled(length, LARGEST_PAGE, within_page, fill) }?;
+        Ok(Self { is_mapped: mapped_so_far() > before, ..buffer })
+    }
+
+    /// Whether its whole pages are shared with other workers, and not a copy of this one's own.
+    pub fn is_mapped(&self) -> bool {
+        self.is_mapped
     }
 
     /// How many bytes it holds.
@@ -57,12 +81,32 @@ impl Buffer {
     /// The bytes as little-endian numbers, or any other plain data. It fails unless they are aligned
     /// for `T` and a whole number of them.
     pub fn view<T: Pod>(&self) -> Result<&[T]> {
+        self.cast(std::any::type_name::<T>())
+    }
+
+    /// [`view`](Self::view) at any alignment, so that numbers at any offset in a file can stay on
+    /// shared pages. It fails unless the bytes are a whole number of `T`.
+    ///
+    /// ```no_run
+    /// let weights = lockgate_guest::Loader::open("model.safetensors", 1)?.map(8285, 1 << 20)?;
+    /// let sum: f32 = weights.view_unaligned::<f32>()?.iter().map(|weight| weight.get()).sum();
+    /// # Ok::<(), lockgate_guest::Error>(())
+    /// ```
+    pub fn view_unaligned<T: Pod>(&self) -> Result<&[Unaligned<T>]> {
+        self.cast(std::any::type_name::<T>())
+    }
+
+    fn cast<T: Pod>(&self, name: &str) -> Result<&[T]> {
         bytemuck::try_cast_slice(self).map_err(|_| {
-            let (name, align) = (std::any::type_name::<T>(), align_of::<T>());
-            let message = format!(
-                "{} bytes at {:p} are not [{name}]: open the loader with alignment {align}, and load whole items",
-                self.length, self.start
-            );
+            let (length, align) = (self.length, align_of::<T>());
+            let message = if length.is_multiple_of(size_of::<T>()) {
+                format!(
+                    "the bytes at {:p} are not aligned for {name}: use `view_unaligned`, or open the loader with alignment {align}, which copies them",
+                    self.start
+                )
+            } else {
+                format!("{length} bytes are not a whole number of {name}")
+            };
             Error::new(ErrorKind::InvalidArgument, message)
         })
     }

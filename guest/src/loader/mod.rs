@@ -3,9 +3,11 @@
 
 mod buffer;
 mod cursor;
+mod unaligned;
 
 pub use buffer::Buffer;
 pub use cursor::Cursor;
+pub use unaligned::Unaligned;
 
 use crate::bindings::data_loader;
 use crate::{Error, ErrorKind, Result, direct};
@@ -65,7 +67,7 @@ impl Loader {
     /// The same bytes as [`load`](Self::load), on pages that all workers share.
     ///
     /// That takes a map grant, and an `offset` that is a multiple of the loader's alignment.
-    /// Otherwise it reads. Writes to the buffer stay in this worker.
+    /// Otherwise it reads, as [`Buffer::is_mapped`] shows. Writes to the buffer stay in this worker.
     pub fn map(&self, offset: u64, size: usize) -> Result<Buffer> {
         let within_page = (offset % LARGEST_PAGE as u64) as usize;
         let is_aligned = within_page.is_multiple_of(self.align);
@@ -76,7 +78,12 @@ impl Loader {
         let file = &self.file;
         // SAFETY: as in `load`.
         unsafe {
-            Buffer::filled(size, LARGEST_PAGE, within_page, |to| direct::map(file, offset, to))
+            Buffer::mapped(
+                size,
+                within_page,
+                || file.bytes_mapped(),
+                |to| direct::map(file, offset, to),
+            )
         }
     }
 

@@ -1,11 +1,12 @@
 //! Writes a `result<list<u8>, error>` straight into guest memory, by implementing Wasmtime's `Lower`
 //! trait: the guest's allocator names the place, and the kernel or a teammate's bytes fill it.
 //!
-//! This is the only use of Wasmtime's `__internal`, which may change in any major version.
+//! This and `lent` are the only uses of Wasmtime's `__internal`, which may change in any major version.
 #![allow(unsafe_code)]
 
 use std::any::Any;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use wasmtime::component::__internal::{
     CanonicalAbiInfo, InstanceType, InterfaceType, LowerContext,
@@ -29,6 +30,30 @@ pub(crate) trait Fill: Send + Sync {
     fn fill(&self, host: View<'_, ()>, buffer: &mut [u8]) -> Result<()>;
 }
 
+/// [`Fill`], for one that also reads the guest's arguments where they lie.
+pub(crate) trait FillWithin: Send + Sync {
+    fn size(&self) -> u32;
+    /// Fills `memory[place]`. `memory` is all of the guest's.
+    fn fill_within(&self, host: View<'_, ()>, memory: &mut [u8], place: Range<usize>)
+    -> Result<()>;
+}
+
+impl<F: Fill> FillWithin for F {
+    fn size(&self) -> u32 {
+        Fill::size(self)
+    }
+
+    #[inline]
+    fn fill_within(
+        &self,
+        host: View<'_, ()>,
+        memory: &mut [u8],
+        place: Range<usize>,
+    ) -> Result<()> {
+        self.fill(host, &mut memory[place])
+    }
+}
+
 /// Return this from a host function in place of a `result<list<u8>, error>`.
 pub(crate) struct Filled<F> {
     plan: WitResult<F>,
@@ -44,7 +69,7 @@ impl<F> Filled<F> {
 }
 
 // SAFETY: every item is `Shape`'s, and so is the layout that is written below.
-unsafe impl<F: Fill> ComponentType for Filled<F> {
+unsafe impl<F: FillWithin> ComponentType for Filled<F> {
     type Lower = <Shape as ComponentType>::Lower;
     const ABI: CanonicalAbiInfo = Shape::ABI;
 
@@ -54,7 +79,7 @@ unsafe impl<F: Fill> ComponentType for Filled<F> {
 }
 
 // SAFETY: on success all of the value has been written, either here or by `Shape`.
-unsafe impl<F: Fill> Lower for Filled<F> {
+unsafe impl<F: FillWithin> Lower for Filled<F> {
     fn linear_lower_to_flat<T>(
         &self,
         _: &mut LowerContext<'_, T>,
@@ -79,13 +104,13 @@ unsafe impl<F: Fill> Lower for Filled<F> {
         let size = plan.size() as usize;
         // This runs the guest's allocator, and checks that its answer lies within the memory.
         let pointer = cx.realloc(0, 0, 1, size)?;
-        let buffer: *mut [u8] = &mut cx.as_slice_mut()[pointer..][..size];
+        let memory: *mut [u8] = cx.as_slice_mut();
         let Some(mut host) = (self.view_of)(cx.store.data_mut()) else {
             wasmtime::bail!("the store's data has the wrong type")
         };
         // SAFETY: guest memory is no part of the store's data, and no guest code runs while this
         // borrow lasts, so the memory is neither moved nor otherwise used.
-        match plan.fill(host.reborrow(), unsafe { &mut *buffer }) {
+        match plan.fill_within(host.reborrow(), unsafe { &mut *memory }, pointer..pointer + size) {
             Ok(()) => {
                 *cx.get(offset) = [0];
                 *cx.get(offset + POINTER_AT) = u32::try_from(pointer)?.to_le_bytes();

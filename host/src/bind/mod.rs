@@ -4,6 +4,7 @@
 //! kinds of linker, and a function can write its result straight into guest memory.
 
 mod handles;
+mod lent;
 mod lower;
 mod types;
 mod view;
@@ -17,7 +18,8 @@ use wasmtime::component::{
 };
 
 pub(crate) use handles::Handles;
-pub(crate) use lower::{Fill, Filled};
+pub(crate) use lent::Lent;
+pub(crate) use lower::{Fill, FillWithin, Filled};
 pub(crate) use types::link as link_types;
 pub(crate) use view::{Common, Has, Setup, View};
 

@@ -12,6 +12,7 @@ mod compile;
 mod cpu_info;
 mod ending;
 mod inspect;
+mod node;
 mod notices;
 mod policy_flags;
 mod run;

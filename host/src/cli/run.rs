@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lockgate::{AuditLog, Input, Machine, Node, Output, Policy, Report, Run};
+use lockgate::{AuditLog, Input, Machine, Output, Policy, Report, Run};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::O_APPEND;
 use nix::sys::resource::{Resource, getrlimit};
@@ -16,7 +16,8 @@ use nix::sys::stat::fstat;
 
 use crate::compile::{self, CompileFlags};
 use crate::ending::{self, NOT_STARTED};
-use crate::notices::{self, Notices, Once};
+use crate::node::{NodeFlag, Place};
+use crate::notices::{Notices, Once};
 use crate::policy_flags::PolicyFlags;
 use crate::show::describe_error;
 use crate::signals;
@@ -50,9 +51,9 @@ pub struct Options {
     /// Let the other workers go on after one fails
     #[arg(long)]
     keep_going: bool,
-    /// This process's place in a cluster job; auto asks the launcher
-    #[arg(long, value_name = "I/N|auto", value_parser = parse_node)]
-    node: Option<Node>,
+    /// This process's place in a cluster job; auto asks the launcher, and mpi also joins the nodes
+    #[arg(long, value_name = "I/N|auto|mpi", value_parser = NodeFlag::parse)]
+    node: Option<NodeFlag>,
     /// Call this export in place of main and print its result, both in WAVE
     #[arg(long, value_name = "'NAME(ARGS)'")]
     invoke: Option<String>,
@@ -78,43 +79,26 @@ fn parse_workers(text: &str) -> Result<u32, &'static str> {
     }
 }
 
-fn parse_node(text: &str) -> Result<Node, lockgate::Error> {
-    if text == "auto" { Node::from_env() } else { text.parse() }
-}
-
 pub fn run(options: Options) -> Result<u8> {
     signals::prepare_process()?;
     let notices = Notices(Output::stderr()?);
     notices.show_library_log(options.verbose);
-    let node = options.node.unwrap_or_else(|| lone_node(&notices));
-    if node.count() > 1 {
-        notices::name_node(node.index());
-    }
-    let code = run_and_report(options, node, &notices).unwrap_or_else(|error| {
+    let place = Place::take(options.node, options.workers, &notices)?;
+    let code = run_and_report(options, &place, &notices).unwrap_or_else(|error| {
         notices.say(describe_error(&error));
         NOT_STARTED
     });
     let _ = notices.0.drain(LAST_WORDS);
+    place.leave(code);
     Ok(code)
 }
 
-fn lone_node(notices: &Notices) -> Node {
-    if let Ok(launched) = Node::from_env()
-        && launched.count() > 1
-    {
-        notices.say(format_args!(
-            "warning: a launcher started {} copies, and with no --node each does the whole job: add --node auto, or --node 0/1 if you mean it",
-            launched.count()
-        ));
-    }
-    Node::default()
-}
-
-fn run_and_report(options: Options, node: Node, notices: &Notices) -> Result<u8> {
+fn run_and_report(options: Options, place: &Place, notices: &Notices) -> Result<u8> {
+    let node = place.node;
     let path = options.report.as_ref().map(|it| it.replace("%n", &node.index().to_string()));
     let report_file = path.map(PathBuf::from).map(ReportFile::create).transpose()?;
     let shows_stats = options.stats;
-    let report = start(options, node, notices)?;
+    let report = start(options, place, notices)?;
     let code = ending::conclude(&report, node, notices);
     if shows_stats {
         notices.0.clone().write_all(stats::table(&report).as_bytes()).ok();
@@ -123,9 +107,9 @@ fn run_and_report(options: Options, node: Node, notices: &Notices) -> Result<u8>
     Ok(code)
 }
 
-fn start(options: Options, node: Node, notices: &Notices) -> Result<Report> {
+fn start(options: Options, place: &Place, notices: &Notices) -> Result<Report> {
     let (component, args) = options.command.split_first().context("name a component")?;
-    let audit_path = options.grants.audit_path(node);
+    let audit_path = options.grants.audit_path(place.node);
     let policy = options.grants.policy()?;
     let reservation = memory_reservation(&policy, options.workers)?;
     let runtime = options.compiling.runtime().memory_reservation(reservation).build()?;
@@ -142,7 +126,7 @@ fn start(options: Options, node: Node, notices: &Notices) -> Result<Report> {
         .workers(options.workers)
         .pin(options.pin)
         .keep_going(options.keep_going)
-        .node(node)
+        .node(place.node_for(&policy)?)
         .stdin(Input::stdin()?)
         .stdout(&stdout(&notices.0)?)
         .stderr(&notices.0)

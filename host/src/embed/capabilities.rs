@@ -74,6 +74,10 @@ capabilities! {
         CpuInfo => cpu_info,
         /// `data-loader`
         DataLoader => loader,
+        /// `collective`
+        Collective => collective,
+        /// `blob`
+        Blob => blob,
     }
     wasi {
         net,

@@ -6,6 +6,8 @@ pub const WIT_FILES: &[(&str, &str)] = &[
     ("team.wit", include_str!("../../wit/team.wit")),
     ("cpu-info.wit", include_str!("../../wit/cpu-info.wit")),
     ("data-loader.wit", include_str!("../../wit/data-loader.wit")),
+    ("collective.wit", include_str!("../../wit/collective.wit")),
+    ("blob.wit", include_str!("../../wit/blob.wit")),
     ("worlds.wit", include_str!("../../wit/worlds.wit")),
     ("deps/io/poll.wit", include_str!("../../wit/deps/io/poll.wit")),
     ("deps/cli/run.wit", include_str!("../../wit/deps/cli/run.wit")),

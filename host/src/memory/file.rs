@@ -42,6 +42,10 @@ impl OpenFile {
         })
     }
 
+    pub fn bytes_mapped(&self) -> u64 {
+        self.bytes_mapped.load(Relaxed)
+    }
+
     pub(super) fn note_mapped(&self, bytes: usize) {
         self.bytes_mapped.fetch_add(bytes as u64, Relaxed);
         self.usage.bytes_mapped.add(bytes);

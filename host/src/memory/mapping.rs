@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{File, Metadata};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use super::fault::{Alarm, GuardedRange, zero_pages};
 use super::file::OpenFile;
 use crate::base::error::{Result, fail};
 use crate::base::text;
+use crate::sync::Blob;
 use crate::wait::CancelToken;
 
 /// One worker's share of the process's ranges. A mapping outlives the guest's `free`.
@@ -27,9 +29,15 @@ pub(crate) struct Mappings {
     /// A file with a second name might be written through a write grant on that name.
     avoid_hard_links: bool,
     /// By start and end address.
-    ranges: BTreeMap<(usize, usize), GuardedRange>,
+    ranges: BTreeMap<(usize, usize), MappedRange>,
     /// By device and inode.
     files: HashMap<(u64, u64), MappedFile>,
+}
+
+struct MappedRange {
+    _guard: GuardedRange,
+    /// One mapped page keeps a whole blob in memory, so it must keep it charged to the team too.
+    blob: Option<Arc<Blob>>,
 }
 
 struct MappedFile {
@@ -66,34 +74,70 @@ impl Mappings {
         buffer: &mut [u8],
         cancel: &CancelToken,
     ) -> Result<()> {
-        let page = page_size();
-        let address = buffer.as_ptr() as usize;
-        let head_length = address.next_multiple_of(page) - address;
-        let whole_length = buffer.len().saturating_sub(head_length) / page * page;
-        if whole_length == 0 || address % page != (offset % page as u64) as usize {
-            return source.read(offset, buffer, cancel);
+        let read = |offset: u64, part: &mut [u8]| source.read(offset, part, cancel);
+        fill_around_pages(offset, buffer, read, |offset, pages| {
+            let is_mapped =
+                self.track(source).is_some() && self.map(&source.file, offset, pages, None)?;
+            source.note_mapped(if is_mapped { pages.len() } else { 0 });
+            Ok(is_mapped)
+        })
+    }
+
+    /// [`fill`](Self::fill) from a blob. The pages belong to that very `Arc`, which is one handle's.
+    pub fn fill_from_blob(
+        &mut self,
+        blob: &Arc<Blob>,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        let read = |offset: u64, part: &mut [u8]| blob.read(offset, part);
+        fill_around_pages(offset, buffer, read, |offset, pages| {
+            self.map(blob.file(), offset, pages, Some(blob.clone()))
+        })
+    }
+
+    fn ranges_of(&self, blob: &Arc<Blob>) -> impl Iterator<Item = Range<usize>> {
+        let is_of =
+            |range: &MappedRange| range.blob.as_ref().is_some_and(|it| Arc::ptr_eq(it, blob));
+        self.ranges
+            .iter()
+            .filter(move |(_, range)| is_of(range))
+            .map(|(&(start, end), _)| start..end)
+    }
+
+    pub fn bytes_of_blob(&self, blob: &Arc<Blob>) -> usize {
+        self.ranges_of(blob).map(|range| range.len()).sum()
+    }
+
+    /// Puts zeros in place of the pages mapped from `blob`. No guest code may be running.
+    pub fn unmap_blob(&mut self, blob: &Arc<Blob>) -> Result<()> {
+        for range in self.ranges_of(blob).collect::<Vec<_>>() {
+            // SAFETY: these are whole pages of the memory of a guest that waits in this call, and
+            // `new`'s caller promised that the memory is still there.
+            if !unsafe { zero_pages(range.clone()) } {
+                self.alarm.raise();
+                fail!(Io, "the kernel has no room for another mapping");
+            }
+            self.ranges.remove(&(range.start, range.end));
         }
-        let (head, rest) = buffer.split_at_mut(head_length);
-        let (whole, tail) = rest.split_at_mut(whole_length);
-        let whole_offset = offset + head_length as u64;
-        source.read(offset, head, cancel)?;
-        source.read(whole_offset + whole_length as u64, tail, cancel)?;
-        if self.map(source, whole_offset, whole)? {
-            source.note_mapped(whole_length);
-            return Ok(());
-        }
-        source.read(whole_offset, whole, cancel)
+        Ok(())
     }
 
     /// False if the pages have to be read instead.
-    fn map(&mut self, source: &OpenFile, offset: u64, pages: &mut [u8]) -> Result<bool> {
+    fn map(
+        &mut self,
+        file: &File,
+        offset: u64,
+        pages: &mut [u8],
+        blob: Option<Arc<Blob>>,
+    ) -> Result<bool> {
         let range = pages.as_ptr() as usize..pages.as_ptr() as usize + pages.len();
         let covered = self.ranges.range((range.start, 0)..(range.end, 0)).map(|(&key, _)| key);
         let covered: Vec<_> = covered.filter(|&(_, end)| end <= range.end).collect();
-        if self.ranges.len() - covered.len() >= MAX_RANGES || self.track(source).is_none() {
+        if self.ranges.len() - covered.len() >= MAX_RANGES {
             return Ok(false);
         }
-        let Some(watch) = GuardedRange::new(&range, &self.alarm) else { return Ok(false) };
+        let Some(guard) = GuardedRange::new(&range, &self.alarm) else { return Ok(false) };
 
         let (access, flags) = (
             libc::PROT_READ | libc::PROT_WRITE,
@@ -102,14 +146,7 @@ impl Mappings {
         // SAFETY: these are whole pages of guest memory, borrowed exclusively, and they stay readable
         // and writable. `new`'s caller promised that no later tenant gets them.
         let placed = unsafe {
-            libc::mmap(
-                range.start as _,
-                range.len(),
-                access,
-                flags,
-                source.file.as_raw_fd(),
-                offset as _,
-            )
+            libc::mmap(range.start as _, range.len(), access, flags, file.as_raw_fd(), offset as _)
         };
         if placed == libc::MAP_FAILED {
             // SAFETY: as above. A failed `MAP_FIXED` may have left a hole, which must not stay.
@@ -122,7 +159,7 @@ impl Mappings {
         for key in covered {
             self.ranges.remove(&key);
         }
-        self.ranges.insert((range.start, range.end), watch);
+        self.ranges.insert((range.start, range.end), MappedRange { _guard: guard, blob });
         Ok(true)
     }
 
@@ -161,4 +198,26 @@ impl Mappings {
         }
         Ok(())
     }
+}
+
+/// Offers `map` the whole pages of `buffer`, if its address agrees with `offset`, and reads the rest.
+fn fill_around_pages(
+    offset: u64,
+    buffer: &mut [u8],
+    read: impl Fn(u64, &mut [u8]) -> Result<()>,
+    map: impl FnOnce(u64, &mut [u8]) -> Result<bool>,
+) -> Result<()> {
+    let page = page_size();
+    let address = buffer.as_ptr() as usize;
+    let head_length = address.next_multiple_of(page) - address;
+    let whole_length = buffer.len().saturating_sub(head_length) / page * page;
+    if whole_length == 0 || address % page != (offset % page as u64) as usize {
+        return read(offset, buffer);
+    }
+    let (head, rest) = buffer.split_at_mut(head_length);
+    let (whole, tail) = rest.split_at_mut(whole_length);
+    let whole_offset = offset + head_length as u64;
+    read(offset, head)?;
+    read(whole_offset + whole_length as u64, tail)?;
+    if map(whole_offset, whole)? { Ok(()) } else { read(whole_offset, whole) }
 }

@@ -18,6 +18,8 @@ pub(crate) mod net;
 mod origin;
 mod path;
 mod pattern;
+#[cfg(feature = "mpi")]
+mod reach;
 mod request;
 mod resolve;
 mod rule;

@@ -76,7 +76,7 @@ impl Barrier {
         bytes: Vec<u8>,
         timeout: Option<Duration>,
     ) -> Result<Arc<[Vec<u8>]>> {
-        let charge = self.member.charge_message(bytes.len())?;
+        let charge = self.member.charge_messages(bytes.len(), 1)?;
         Ok(self.cross(Some((bytes, charge)), timeout).await?.everyones.unwrap_or_default())
     }
 

@@ -4,8 +4,11 @@
 //! the result straight to the waiters that it satisfies, so a wake-up is never a second attempt.
 
 mod barrier;
+mod blob;
 mod channel;
 mod counter;
+mod group;
+mod job_counter;
 #[cfg(test)]
 mod model_tests;
 mod object;
@@ -17,8 +20,12 @@ mod semaphore;
 mod wait_group;
 
 pub use barrier::Barrier;
+pub use blob::{Blob, BlobWriter};
+pub(crate) use channel::Batch;
 pub use channel::Channel;
 pub use counter::Counter;
+pub(crate) use group::*;
+pub(crate) use job_counter::JobCounter;
 pub use registry::Member;
 pub(crate) use registry::Registry;
 pub(crate) use rw_lock::{Mode, RwLock};

@@ -11,8 +11,8 @@ use shuttle::thread;
 use super::rw_lock::{Mode, RwLock};
 use super::semaphore::Semaphore;
 use super::wait_group::WaitGroup;
-use super::{Barrier, Channel, Member, Registry};
-use crate::base::error::ErrorKind;
+use super::{Barrier, Batch, Call, Channel, Element, Group, Member, Operation, Registry};
+use crate::base::error::{ErrorKind, Result};
 
 const SOON: Option<Duration> = Some(Duration::from_secs(1));
 
@@ -158,5 +158,140 @@ fn a_failure_reaches_waits_on_old_and_new_objects() {
             block_on(group.wait(None)).unwrap_err().kind()
         },
         |kinds| assert_eq!(kinds, [ErrorKind::Broken; 3]),
+    );
+}
+
+/// Adds up `count` copies of each worker's index plus one. Over 64 bytes in all, they share the work.
+async fn sum(member: &Member, index: u32, count: usize, timeout: Option<Duration>) -> Result<i64> {
+    let group = Group::open(member, index, "g", None)?;
+    let mut bytes = i64::from(index + 1).to_le_bytes().repeat(count);
+    let call = Call::Reduce { operation: Operation::Sum, element: Element::I64, size: bytes.len() };
+    group.perform(group.plan(call, &[], &[]), &[], &mut bytes, timeout).await?;
+    let sums = bytes.as_chunks().0;
+    assert!(sums.iter().all(|sum| *sum == sums[0]), "a sum is partial");
+    Ok(i64::from_le_bytes(sums[0]))
+}
+
+#[test]
+fn collectives_in_a_row_never_mix() {
+    explore(
+        3,
+        |index, member| {
+            [1, 5, 5, 1].map(|count| block_on(sum(member, index, count, None)).unwrap())
+        },
+        |sums| assert_eq!(sums, [[6; 4]; 3]),
+    );
+}
+
+#[test]
+fn workers_that_race_a_timeout_all_have_the_result_or_none_does() {
+    explore(
+        2,
+        |index, member| block_on(sum(member, index, 5, SOON)).map_err(|error| error.kind()),
+        |sums| assert!(sums == [Ok(3); 2] || sums == [Err(ErrorKind::TimedOut); 2], "{sums:?}"),
+    );
+}
+
+#[test]
+fn all_who_disagree_are_told_and_can_go_on() {
+    explore(
+        3,
+        |index, member| {
+            let refused = block_on(sum(member, index, 5 + index as usize / 2, None));
+            (refused.unwrap_err().kind(), block_on(sum(member, index, 5, None)).unwrap())
+        },
+        |results| assert_eq!(results, [(ErrorKind::InvalidArgument, 6); 3]),
+    );
+}
+
+#[test]
+fn nobody_touches_the_buffer_of_a_worker_that_was_stopped() {
+    explore(
+        3,
+        |index, member| {
+            if index < 2 {
+                return block_on(sum(member, index, 5, None)).ok().is_none_or(|sum| sum == 6);
+            }
+            let (group, mut bytes) = (Group::open(member, 2, "g", None).unwrap(), [0; 40]);
+            bytes.copy_from_slice(&3i64.to_le_bytes().repeat(5));
+            let call = Call::Reduce { operation: Operation::Sum, element: Element::I64, size: 40 };
+            {
+                let mut call =
+                    pin!(group.perform(group.plan(call, &[], &[]), &[], &mut bytes, None));
+                let _ = call.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+                thread::yield_now();
+            }
+            bytes.fill(0xee);
+            thread::yield_now();
+            member.finish(false);
+            std::hint::black_box(bytes) == [0xee; 40]
+        },
+        |fine| assert_eq!(fine, [true; 3]),
+    );
+}
+
+#[test]
+fn batches_that_race_timeouts_arrive_whole_and_in_order() {
+    explore(
+        2,
+        |index, member| {
+            let channel = Channel::open(member, "c", 3, 1).unwrap();
+            let mut messages = Vec::new();
+            if index == 0 {
+                for pair in [[0, 1], [2, 3], [4, 5]] {
+                    let batch = Batch { bytes: pair.into(), lengths: vec![1, 1] };
+                    messages.extend(
+                        block_on(channel.send_batch(batch, SOON)).map_or(vec![], |()| pair.into()),
+                    );
+                }
+                channel.finish().unwrap();
+                return messages;
+            }
+            for (most, timeout) in
+                [(1, SOON), (3, SOON), (1, None), (3, None), (3, None), (3, None)]
+            {
+                let batch = block_on(channel.receive_batch(most, timeout)).ok().flatten();
+                messages.extend(batch.unwrap_or_default().bytes);
+            }
+            messages
+        },
+        |messages| assert_eq!(messages[0], messages[1]),
+    );
+}
+
+#[test]
+fn a_select_misses_no_message_and_sees_only_true_deadlocks() {
+    explore(
+        4,
+        |index, member| {
+            let channels = ["a", "b"].map(|name| Channel::open(member, name, 1, 1).unwrap());
+            if let Some(own) = channels.get(index as usize) {
+                (0..2).for_each(|_| block_on(own.send_async([1], None)).unwrap());
+                return 0;
+            }
+            let next = || match block_on(Channel::receive_any(&channels.each_ref(), None)) {
+                Ok((_, message)) => message,
+                Err(error) if error.kind() == ErrorKind::Deadlock => None,
+                Err(error) => panic!("{error}"),
+            };
+            std::iter::from_fn(next).count()
+        },
+        |received| assert_eq!(received.iter().sum::<usize>(), 4),
+    );
+}
+
+#[test]
+fn a_blob_reaches_all_who_wait_however_early() {
+    explore(
+        3,
+        |index, member| {
+            if index == 0 {
+                let mut writer = member.create_blob("b").unwrap();
+                writer.append(b"abc").unwrap();
+                writer.seal().unwrap();
+            }
+            block_on(member.blob_async("b", None)).unwrap().size()
+        },
+        |sizes| assert_eq!(sizes, [3; 3]),
     );
 }

@@ -31,6 +31,9 @@ pub(super) trait Logic: Sized + Send + 'static {
 
     /// Takes back an answer that its waiter will never collect.
     fn undo(&mut self, _answer: Self::Answer) {}
+
+    /// Hears that from now on nobody may wait.
+    fn halt(&mut self, _error: &Error) {}
 }
 
 pub(super) type Queue<L> = VecDeque<Waiter<L>>;
@@ -85,6 +88,7 @@ struct Slot<L: Logic> {
 }
 
 pub(super) struct Object<L: Logic> {
+    /// As messages show it.
     pub name: String,
     inner: Mutex<Inner<L>>,
 }
@@ -98,10 +102,11 @@ struct Inner<L: Logic> {
 
 impl<L: Logic> Object<L> {
     pub fn new(name: &str, logic: L) -> Self {
-        Self {
-            name: name.into(),
-            inner: Mutex::new(Inner { logic, queue: Queue::new(), halted: None }),
-        }
+        Self::shown_as(text::word(name), logic)
+    }
+
+    pub fn shown_as(name: String, logic: L) -> Self {
+        Self { name, inner: Mutex::new(Inner { logic, queue: Queue::new(), halted: None }) }
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut L, &mut Queue<L>) -> T) -> T {
@@ -116,6 +121,7 @@ impl<L: Logic> Object<L> {
     pub fn halt(&self, error: &Error) {
         let mut inner = lock(&self.inner);
         inner.halted = Some(error.clone());
+        inner.logic.halt(error);
         fail_all(&mut inner.queue, error);
     }
 
@@ -158,7 +164,7 @@ impl<L: Logic> Object<L> {
     }
 
     pub fn describe(&self) -> String {
-        format!("{} {}", L::KIND, text::word(&self.name))
+        format!("{} {}", L::KIND, self.name)
     }
 }
 
@@ -170,8 +176,9 @@ struct Pending<L: Logic> {
 
 impl<L: Logic> Pending<L> {
     async fn conclude(mut self, member: &Member, deadline: Option<Instant>) -> Result<L::Answer> {
-        if member.roster().may_spin() && wait::owns_thread().await {
-            self.ticket.spin();
+        if wait::owns_thread().await {
+            let has_own_cpu = member.roster().may_spin();
+            self.ticket.linger(if has_own_cpu { SPINS_BETWEEN_YIELDS } else { 0 });
         }
         let mut answer = None;
         if !self.ticket.is_answered() {
@@ -209,10 +216,12 @@ impl<L: Logic> Drop for Pending<L> {
 }
 
 impl<L: Logic> Ticket<L> {
-    fn spin(&self) {
+    /// Stays awake for a while. Where members share CPUs, yielding to the others costs less than
+    /// sleeping and being woken does.
+    fn linger(&self, spins_between_yields: usize) {
         let mut started = None;
-        loop {
-            for _ in 0..SPINS_BETWEEN_YIELDS {
+        while !self.is_answered() {
+            for _ in 0..spins_between_yields {
                 if self.is_answered() {
                     return;
                 }

@@ -12,7 +12,7 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[cfg(not(test))]
 mod real {
     pub use std::sync::atomic::AtomicBool;
-    pub use std::sync::{Mutex, MutexGuard};
+    pub use std::sync::{Mutex, MutexGuard, RwLock};
 
     pub(crate) use crate::wait::until as expiry;
 }
@@ -20,7 +20,7 @@ mod real {
 #[cfg(test)]
 mod model {
     pub use shuttle::sync::atomic::AtomicBool;
-    pub use shuttle::sync::{Mutex, MutexGuard};
+    pub use shuttle::sync::{Mutex, MutexGuard, RwLock};
 
     /// A timeout that passes whenever the scheduler likes.
     pub async fn expiry(deadline: Option<std::time::Instant>) {

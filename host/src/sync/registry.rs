@@ -17,6 +17,8 @@ use crate::policy::{Limits, Policy};
 
 const MAX_NAME: usize = 256;
 const MAX_OBJECTS: usize = 16384;
+/// Each holds a descriptor of the host's.
+const MAX_BLOBS: u64 = 256;
 /// Charged for an object's name and bookkeeping, so that the quota bounds real memory.
 const OBJECT_OVERHEAD: usize = 512;
 /// Likewise for a message, so that empty ones are not free.
@@ -51,6 +53,7 @@ pub(crate) struct Registry {
     roster: Roster,
     objects: Mutex<Objects>,
     quota: Arc<Quota>,
+    blobs: Arc<Quota>,
     /// Of the first policy that set a limit.
     wording: OnceLock<Wording>,
 }
@@ -62,6 +65,7 @@ impl Registry {
             roster: Roster::default(),
             objects: Mutex::default(),
             quota,
+            blobs: Quota::new(MAX_BLOBS),
             wording: OnceLock::new(),
         })
     }
@@ -202,12 +206,20 @@ impl Member {
         Ok(object)
     }
 
-    pub(super) fn charge_message(&self, size: usize) -> Result<Charge> {
+    pub(super) fn charge_messages(&self, size: usize, count: usize) -> Result<Charge> {
         super::check_message_size(size)?;
-        self.charge(MESSAGE_OVERHEAD + size)
+        self.charge(MESSAGE_OVERHEAD * count + size)
     }
 
-    fn charge(&self, bytes: usize) -> Result<Charge> {
+    pub(super) fn charge_blob(&self) -> Result<Charge> {
+        match self.0.team.blobs.charge(1) {
+            Some(charge) => Ok(charge),
+            None => fail!(LimitExceeded, "a team may hold {MAX_BLOBS} blobs: release some"),
+        }
+    }
+
+    /// Counts `bytes` against the team's quota of shared bytes.
+    pub(crate) fn charge(&self, bytes: usize) -> Result<Charge> {
         let quota = &self.0.team.quota;
         match quota.charge(bytes) {
             Some(charge) => Ok(charge),

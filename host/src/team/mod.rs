@@ -1,10 +1,16 @@
 //! What the members of one job share on one machine.
 
+mod job;
+#[cfg(feature = "mpi")]
+mod mpi;
+#[cfg(not(feature = "mpi"))]
+mod no_mpi;
 mod node;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use job::MpiJob;
 pub use node::Node;
 
 use crate::base::shared::Shared;

@@ -1,8 +1,10 @@
 use std::env;
 use std::str::FromStr;
 
+use super::job::Link;
 use crate::base::error::{Error, Result, fail};
 use crate::base::text;
+use crate::sync::Remote;
 
 /// Each launcher's variables for a process's index and the count. The innermost launcher comes first:
 /// torchrun and mpirun are often started inside a Slurm job.
@@ -21,6 +23,8 @@ const LAUNCHERS: [(&str, &str); 4] = [
 pub struct Node {
     index: u32,
     count: u32,
+    /// It came from an [`MpiJob`](super::MpiJob).
+    is_joined: bool,
 }
 
 impl Node {
@@ -29,7 +33,7 @@ impl Node {
         if index >= count {
             fail!(OutOfRange, "there is no node {index} of {count}: nodes are numbered from 0");
         }
-        Ok(Self { index, count })
+        Ok(Self { index, count, is_joined: false })
     }
 
     /// Reads the variables that torchrun, Open MPI, MPICH or `srun` set.
@@ -64,11 +68,20 @@ impl Node {
     pub fn count(self) -> u32 {
         self.count
     }
+
+    pub(super) fn joined(self) -> Self {
+        Self { is_joined: true, ..self }
+    }
+
+    /// The way to the other nodes, if there are any and MPI joins them.
+    pub(crate) fn remote(self) -> Option<&'static dyn Remote> {
+        Link::remote().filter(|_| self.is_joined)
+    }
 }
 
 impl Default for Node {
     fn default() -> Self {
-        Self { index: 0, count: 1 }
+        Self { index: 0, count: 1, is_joined: false }
     }
 }
 

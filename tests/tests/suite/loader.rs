@@ -109,7 +109,8 @@ fn only_a_sealed_memfd_is_mapped() {
         let run = Run::new(&guest("loads"), &policy).workers(2).args(["private_writes", "fd:///3"]);
         assert!(run.stderr(&Output::stderr().unwrap()).run().unwrap().success());
 
-        let run = Run::new(&guest("loads"), &policy).args(["hold_mapped", "fd:///3"]);
+        let is_mapped = (verdict == Verdict::Allow).to_string();
+        let run = Run::new(&guest("loads"), &policy).args(["hold_mapped", "fd:///3", &is_mapped]);
         let step = run.native().barrier("host", 2).unwrap();
         let running = std::thread::spawn(|| run.run().unwrap());
         step.wait(None).unwrap();

@@ -54,6 +54,26 @@ fn a_channel_delivers_each_message_once() {
 }
 
 #[test]
+fn batches_of_any_size_keep_messages_whole_and_in_order() {
+    let dir = Dir::new();
+    dir.lockgate("run -w 2 @channels batches").ok();
+    dir.lockgate("run @channels batch_edges").ok();
+}
+
+#[test]
+fn a_worker_waits_on_several_channels_and_still_hears_of_a_deadlock() {
+    let dir = Dir::new();
+    dir.lockgate("run -w 5 @channels merge").ok();
+    dir.lockgate("run @channels select_edges").ok();
+    let in_vain = |code: i32| {
+        let line = format!("run -w 2 --keep-going @channels select_in_vain {code}");
+        dir.lockgate(&line).ends(code, "").text()
+    };
+    assert!(in_vain(0).starts_with("deadlock: worker 0 waits on channel a or 'b c'; "));
+    assert_eq!(in_vain(3), "broken: worker 1 failed\n");
+}
+
+#[test]
 fn a_timeout_that_races_loses_no_permit_and_no_message() {
     team(2, "racing_timeouts");
     team(4, "racing_timeouts");
@@ -142,4 +162,15 @@ fn a_node_learns_its_place_from_a_flag_or_a_launcher() {
     launched(&[]).ends(125, "no launcher");
     let batch_script = launched(&[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "4")]);
     assert_eq!(batch_script.ends(125, "start it with srun").text(), "");
+}
+
+#[test]
+fn copies_with_no_place_are_warned_of_and_a_failure_names_its_node() {
+    let dir = Dir::new();
+    let launched = |line: &str| dir.bash(&format!("PMI_RANK=1 PMI_SIZE=3 lockgate run {line}"));
+    launched("@teams shares").ends(0, "3 copies").ends(0, "--node");
+    assert_eq!(launched("--node 0/1 @teams shares").ends(0, "").stderr, "");
+    launched("--node auto @teams deserter trap").ends(134, "node 1");
+    launched("--node auto @teams deserter exit").ends(3, "node 1");
+    launched("--node auto missing.wasm").ends(125, "node 1");
 }

@@ -57,6 +57,7 @@ pub(crate) fn link<T: Has<State>>(
     api.resource::<Loader>("loader")?;
     api.async_fn("[static]loader.open", open_loader)?;
     api.getter("[method]loader.size", |loader: &Loader| loader.source.size)?;
+    api.getter("[method]loader.bytes-mapped", |loader: &Loader| loader.source.bytes_mapped())?;
     for (name, plan) in [
         ("[method]loader.load", load as fn(View<'_, State>, Range) -> _),
         ("[method]loader.map", map),

@@ -17,6 +17,7 @@ use crate::base::error::fail;
 use crate::base::status::ExitStatus;
 use crate::bind::{Binder, Handles, Has, Reply, Timeout, View, Waiting, duration};
 use crate::policy::{Access, Request};
+use crate::sync::Blob;
 use crate::wait;
 
 #[derive(ComponentType, Lift)]
@@ -120,6 +121,10 @@ pub(crate) fn link<T: Has<State>>(
 
     api.resource::<Reader>("reader")?;
     api.async_fn("[static]reader.open", reader_open)?;
+    api.fallible("[static]reader.from-blob", |host, (blob,): (Resource<Arc<Blob>>,)| {
+        let reader = Reader::from_blob(host.handles.get(&blob)?)?;
+        Ok(host.handles.insert(reader)?)
+    })?;
     api.async_fn("[method]reader.read", read)?;
     pollable(&mut api, "[method]reader.subscribe", |reader: &Reader| {
         Readiness::of(&reader.stream, PollFlags::POLLIN)

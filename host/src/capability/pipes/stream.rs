@@ -16,6 +16,7 @@ use crate::base::{fd, text};
 use crate::gate::open;
 use crate::policy::{Access, DescriptorGrant, GrantedFile};
 use crate::stdio::{Direction, Endpoint};
+use crate::sync::Blob;
 use crate::wait;
 
 /// The host buffers one read.
@@ -76,6 +77,8 @@ pub(super) struct Reader {
     pub reached_end: Arc<AtomicBool>,
     /// For a granted file, whose own offset others share.
     granted: Option<(DescriptorGrant, AtomicU64)>,
+    /// Stays charged to the team while it can be read.
+    _blob: Option<Blob>,
 }
 
 impl Reader {
@@ -84,12 +87,17 @@ impl Reader {
         Ok(Self { granted: granted_file(target).map(|grant| (grant.clone(), 0.into())), ..reader })
     }
 
+    pub fn from_blob(blob: &Blob) -> Result<Self> {
+        let stream = Stream::new(Endpoint::file(blob.reopen()?), format!("reader of {blob}"));
+        Ok(Self { _blob: Some(blob.clone()), ..Self::new(stream) })
+    }
+
     pub fn pipe(end: OwnedFd, label: String) -> Result<Self> {
         Stream::pipe(end, label).map(Self::new)
     }
 
     fn new(stream: Stream) -> Self {
-        Self { stream, reached_end: Arc::default(), granted: None }
+        Self { stream, reached_end: Arc::default(), granted: None, _blob: None }
     }
 
     pub fn hand_over(self) -> Result<OwnedFd> {

@@ -7,7 +7,7 @@ use wasmtime::component::{Linker, Resource};
 use crate::base::error::Result;
 use crate::bind::{Binder, Has, Reply, Setup, Timeout, View, Waiting, duration};
 use crate::policy::Request;
-use crate::sync::{Barrier, Channel, Counter, Member, Mode, RwLock, Semaphore, WaitGroup};
+use crate::sync::{Barrier, Batch, Channel, Counter, Member, Mode, RwLock, Semaphore, WaitGroup};
 
 pub(crate) struct State {
     member: Member,
@@ -89,6 +89,9 @@ pub(crate) fn link<T: Has<State>>(
     api.async_fn("[static]channel.open", channel_open)?;
     api.async_fn("[method]channel.send", channel_send)?;
     api.async_fn("[method]channel.receive", channel_receive)?;
+    api.async_fn("[method]channel.send-batch", channel_send_batch)?;
+    api.async_fn("[method]channel.receive-batch", channel_receive_batch)?;
+    api.async_fn("[static]channel.select", channel_select)?;
     api.fallible("[method]channel.finish", |host, (this,): (Resource<Channel>,)| {
         Ok(host.handles.get(&this)?.finish()?)
     })?;
@@ -203,4 +206,27 @@ async fn channel_receive(
     (this, timeout): (Resource<Channel>, Timeout),
 ) -> Reply<Option<Vec<u8>>> {
     Ok(host.handles.get(&this)?.receive_async(duration(timeout)).await?)
+}
+
+async fn channel_send_batch(
+    host: View<'_, State>,
+    (this, bytes, lengths, timeout): (Resource<Channel>, Vec<u8>, Vec<u32>, Timeout),
+) -> Reply<()> {
+    Ok(host.handles.get(&this)?.send_batch(Batch { bytes, lengths }, duration(timeout)).await?)
+}
+
+async fn channel_receive_batch(
+    host: View<'_, State>,
+    (this, most, timeout): (Resource<Channel>, u32, Timeout),
+) -> Reply<Option<(Vec<u8>, Vec<u32>)>> {
+    let batch = host.handles.get(&this)?.receive_batch(most, duration(timeout)).await?;
+    Ok(batch.map(|Batch { bytes, lengths }| (bytes, lengths)))
+}
+
+async fn channel_select(
+    host: View<'_, State>,
+    (handles, timeout): (Vec<Resource<Channel>>, Timeout),
+) -> Reply<(u32, Option<Vec<u8>>)> {
+    let channels = handles.iter().map(|it| host.handles.get(it)).collect::<Result<Vec<_>, _>>()?;
+    Ok(Channel::receive_any(&channels, duration(timeout)).await?)
 }

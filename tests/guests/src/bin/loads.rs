@@ -49,6 +49,10 @@ fn alignment() -> Result<()> {
     assert_eq!(open(4)?.load(5, 4)?.view::<f32>()?[0].to_bits(), word);
     assert_fails!(open(1)?.map(1, 8192)?.view::<u32>(), InvalidArgument);
     assert_fails!(open(4)?.load(0, 7)?.view::<u32>(), InvalidArgument);
+    assert_fails!(open(1)?.load(0, 7)?.view_unaligned::<u32>(), InvalidArgument);
+    let shared = open(1)?.map(1, 1 << 18)?;
+    assert_eq!((shared.view_unaligned::<u32>()?[1].get(), shared.is_mapped()), (word, true));
+    assert!(!open(4)?.map(1, 1 << 18)?.is_mapped() && !open(1)?.load(0, 1 << 18)?.is_mapped());
     Ok(())
 }
 
@@ -184,6 +188,7 @@ fn no_room() -> Result<()> {
 fn hold_mapped() -> Result<()> {
     let (file, host) = (open(1)?, Barrier::open("host", 2)?);
     let mapped = file.map(0, file.size() as usize)?;
+    assert_eq!(mapped.is_mapped(), arg(2));
     host.wait()?;
     host.wait()?;
     assert_pattern(&mapped, 0);

@@ -4,8 +4,12 @@
 //! settings. No wait can hang a run: it fails with `broken` after a teammate has failed, and with
 //! `deadlock` once every worker is waiting. One that fails with `timed-out` has changed nothing.
 
+mod channel;
+
 use std::ops::Deref;
 use std::time::Duration;
+
+pub use channel::Channel;
 
 use crate::bindings::sync;
 use crate::{Result, nanoseconds};
@@ -235,47 +239,5 @@ impl Counter {
     #[inline]
     pub fn add(&self, delta: i64) -> i64 {
         self.0.add(delta)
-    }
-}
-
-/// A bounded queue of messages, each of which goes to exactly one receiver.
-#[derive(Debug)]
-pub struct Channel(sync::Channel);
-
-impl Channel {
-    /// A channel that queues up to `capacity` messages, and ends once `senders` members have called
-    /// [`finish`](Self::finish).
-    pub fn open(name: &str, capacity: u32, senders: u32) -> Result<Self> {
-        Ok(Self(sync::Channel::open(name, capacity, senders)?))
-    }
-
-    /// Queues a message of at most 16 MiB, waiting for room.
-    pub fn send(&self, message: &[u8]) -> Result<()> {
-        Ok(self.0.send(message, None)?)
-    }
-
-    /// [`send`](Self::send), waiting at most `timeout`.
-    pub fn send_timeout(&self, message: &[u8], timeout: Duration) -> Result<()> {
-        Ok(self.0.send(message, Some(nanoseconds(timeout)))?)
-    }
-
-    /// The oldest message, or none once the channel is drained and has ended.
-    pub fn receive(&self) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.receive(None)?)
-    }
-
-    /// [`receive`](Self::receive), waiting at most `timeout`.
-    pub fn receive_timeout(&self, timeout: Duration) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.receive(Some(nanoseconds(timeout)))?)
-    }
-
-    /// This worker will send no more.
-    pub fn finish(&self) -> Result<()> {
-        Ok(self.0.finish()?)
-    }
-
-    /// Discards what is queued, and fails every send and receive with `closed`.
-    pub fn close(&self) -> Result<()> {
-        Ok(self.0.close()?)
     }
 }
