@@ -1,14 +1,15 @@
 //! The Lockgate side of the benchmarks. Each scenario prints its nanoseconds and a checksum.
 
 use std::hint::black_box;
-use std::io::Read;
+use std::io::{self, Read};
 
+use lockgate_guest::collective::{Group, Operation};
 use lockgate_guest::process::{Command, Stdio};
 use lockgate_guest::sync::{Barrier, Channel, RwLock};
-use lockgate_guest::{Loader, Result, team};
-use lockgate_test_guests::{arg, raw, scenarios, sum_words, timed};
+use lockgate_guest::{Blob, BlobWriter, Loader, Result, team};
+use lockgate_test_guests::{arg, scenarios, sum_words, timed};
 
-scenarios!(load, map, share, spawn, pipe, lock, empty_calls, barrier, channel, idle);
+scenarios!(load, map, share, share_blob, spawn, pipe, lock, barrier, channel, reduce, idle);
 
 fn load() -> Result<()> {
     let file = Loader::open(&arg::<String>(1), 4096)?;
@@ -29,15 +30,38 @@ fn map() -> Result<()> {
     })
 }
 
-/// The host measures at the first and the third crossing.
-fn share() -> Result<()> {
+/// The host measures at the first crossing, and at the one that `report` makes.
+fn while_measured(hold: impl FnOnce(&dyn Fn(&[u8]) -> Result<()>) -> Result<()>) -> Result<()> {
     let host = Barrier::open("host", team::worker().count + 1)?;
-    let file = Loader::open(&arg::<String>(1), 8)?;
     host.wait()?;
     host.wait()?;
-    let bytes = file.map(0, file.size() as usize)?;
-    host.exchange(&sum_words(&bytes).to_le_bytes())?;
-    host.wait().map(drop)
+    hold(&|bytes| {
+        host.exchange(&sum_words(bytes).to_le_bytes()).and_then(|_| host.wait()).map(drop)
+    })
+}
+
+fn share() -> Result<()> {
+    let (file, size) = (Loader::open(&arg::<String>(1), 8)?, arg(2));
+    let get = if arg(3) { Loader::map } else { Loader::load };
+    while_measured(|report| report(&get(&file, 0, size)?))
+}
+
+fn share_blob() -> Result<()> {
+    let (file, size) = (Loader::open(&arg::<String>(1), 8)?, arg(2));
+    while_measured(|report| {
+        if team::worker().index == 0 {
+            let mut writer = BlobWriter::create("table")?;
+            io::copy(&mut file.into_cursor().take(size), &mut writer)?;
+            writer.seal()?;
+        }
+        let blob = Blob::open("table")?;
+        if arg(3) {
+            return report(blob.map()?);
+        }
+        let mut copy = vec![0; size as usize];
+        blob.load_into(0, &mut copy)?;
+        report(&copy)
+    })
 }
 
 fn spawn() -> Result<()> {
@@ -66,18 +90,6 @@ fn lock() -> Result<()> {
     timed(|| (0..arg::<u32>(1)).try_fold(0, |done, _| lock.write().map(|_guard| done + 1)))
 }
 
-/// Unlocking a handle that is not locked does nothing, and returns nothing.
-fn empty_calls() -> Result<()> {
-    let lock = raw::sync::RwLock::open("l", 0).unwrap();
-    timed(|| {
-        Ok((0..arg::<u32>(1)).fold(0, |done, _| {
-            lock.unlock();
-            lock.unlock();
-            done + 1
-        }))
-    })
-}
-
 fn barrier() -> Result<()> {
     let barrier = Barrier::open("b", team::worker().count)?;
     let cross = || (0..arg::<u32>(1)).try_fold(0, |done, _| barrier.wait().map(|_| done + 1));
@@ -86,14 +98,33 @@ fn barrier() -> Result<()> {
 }
 
 fn channel() -> Result<()> {
-    let channel = Channel::open("c", 1024, 1)?;
+    let (channel, count, batch) = (Channel::open("c", 1024, 1)?, arg::<u32>(1), arg::<u32>(2));
     Barrier::open("b", 2)?.wait()?;
     if team::worker().index == 1 {
-        (0..arg::<u32>(1)).try_for_each(|_| channel.send(&[1; 64]))?;
+        let messages = vec![[1; 64]; batch as usize];
+        (0..count / batch).try_for_each(|_| match &messages[..] {
+            [single] => channel.send(single),
+            _ => channel.send_batch(black_box(&messages)),
+        })?;
         return channel.finish();
     }
-    let messages = || std::iter::from_fn(|| channel.receive().transpose());
-    timed(|| messages().map(|message| Ok(message?.len() as u64)).sum())
+    let bytes_received = || match batch {
+        1 => Ok(channel.receive()?.map(|message| message.len() as u64)),
+        _ => Ok(channel.receive_batch(batch)?.map(|it| it.iter().map(|it| it.len() as u64).sum())),
+    };
+    timed(|| std::iter::from_fn(|| bytes_received().transpose()).sum())
+}
+
+fn reduce() -> Result<()> {
+    let (group, mut numbers, rounds) = (Group::open("g")?, vec![0f32; arg(1)], arg::<u32>(2));
+    let mut reduce = |rounds: u32| {
+        (0..rounds).try_fold(0, |checksum, _| {
+            numbers[0] = group.rank() as f32 + 1.0;
+            group.all_reduce(Operation::Sum, &mut numbers).map(|()| checksum + numbers[0] as u64)
+        })
+    };
+    reduce(rounds / 10)?;
+    if group.rank() == 0 { timed(|| reduce(rounds)) } else { reduce(rounds).map(drop) }
 }
 
 fn idle() -> Result<()> {

@@ -59,18 +59,28 @@ pub fn load_vs_wasi(inputs: &Inputs) -> Finding {
 pub fn map_vs_wasi(inputs: &Inputs) -> Finding {
     let data = inputs.data();
     let mapped = timed(Policy::builder().map(&data), 1, &["map", &data]);
-    compare(11, mapped, || on_stock_wasi(inputs, &["read_whole", "data"]))
+    compare(11, mapped, || on_stock_wasi(inputs, &["stream", "data", "1048576"]))
         .finding("ms", |s| s * 1e3)
 }
 
 pub fn map_sharing(inputs: &Inputs) -> Finding {
+    sharing(inputs, "share", DATA_BYTES)
+}
+
+pub fn blob_sharing(inputs: &Inputs) -> Finding {
+    sharing(inputs, "share_blob", 256 << 20)
+}
+
+/// The growth in PSS when eight workers map the same bytes, against that when each has a copy.
+fn sharing(inputs: &Inputs, scenario: &str, size: usize) -> Finding {
     const WORKERS: u32 = 8;
     let (data, guest) = (inputs.data(), guest("timed"));
-    let sum = sum_words(&std::fs::read(&data).unwrap()).to_le_bytes();
-    let policy = with_deadline(Policy::builder().map(&data));
-    let pss = || (kilobytes("/proc/self/smaps_rollup", "Pss") << 10) as f64;
-    let growth = |_| {
-        let run = Run::new(&guest, &policy).workers(WORKERS).args(["share", &data]);
+    let sum = sum_words(&std::fs::read(&data).unwrap()[..size]).to_le_bytes();
+    let policy = with_deadline(Policy::builder().map(&data).limits(|it| it.shared = 1 << 30));
+    let pss = || kilobytes("/proc/self/smaps_rollup", "Pss") as f64 / 1024.0;
+    let growth = |maps: bool| {
+        let args = [scenario, &data, &size.to_string(), &maps.to_string()];
+        let run = Run::new(&guest, &policy).workers(WORKERS).args(args);
         let step = run.native().barrier("host", WORKERS + 1).unwrap();
         let running = thread::spawn(|| run.run().unwrap());
         step.wait(None).unwrap();
@@ -82,7 +92,6 @@ pub fn map_sharing(inputs: &Inputs) -> Finding {
         assert!(running.join().unwrap().success());
         after - before
     };
-    let (growth, copies) = (median((0..3).map(growth).collect()), DATA_BYTES * WORKERS as usize);
-    let detail = format!("{:.0} against {} MiB", growth / f64::from(1 << 20), copies >> 20);
-    Finding { ratio: copies as f64 / growth, detail }
+    let [shared, copied] = [true, false].map(|maps| median((0..3).map(|_| growth(maps)).collect()));
+    Finding { ratio: copied / shared, detail: format!("{shared:.0} against {copied:.0} MiB") }
 }

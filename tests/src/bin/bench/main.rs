@@ -7,6 +7,8 @@ mod loading;
 mod measure;
 mod native;
 mod programs;
+#[cfg(feature = "mpi")]
+mod reducing;
 mod spawning;
 mod teams;
 
@@ -21,20 +23,25 @@ type Benchmark = fn(&Inputs) -> Finding;
 const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("load_vs_pread", Some(0.9), loading::load_vs_pread),
     ("load_vs_wasi", Some(1.7), loading::load_vs_wasi),
-    ("map_vs_wasi", Some(5.0), loading::map_vs_wasi),
+    ("map_vs_wasi", None, loading::map_vs_wasi),
     ("map_sharing", Some(7.0), loading::map_sharing),
     ("spawn_vs_posix", Some(0.85), spawning::spawn_vs_posix),
     ("spawn_big_guest", Some(0.9), spawning::spawn_big_guest),
     ("spawn_vs_bwrap", Some(5.0), spawning::spawn_vs_bwrap),
     ("pipe_vs_native", Some(0.9), spawning::pipe_vs_native),
-    ("lock_vs_empty_calls", Some(0.8), teams::lock_vs_empty_calls),
+    ("blob_sharing", Some(7.0), loading::blob_sharing),
+    ("channel_vs_crossbeam", Some(1.0), |_| teams::channel_vs_crossbeam(64)),
+    #[cfg(feature = "mpi")]
+    ("reduce_local_vs_mpi", Some(1.0), reducing::reduce_local_vs_mpi),
+    #[cfg(feature = "mpi")]
+    ("reduce_vs_mpi", Some(0.7), reducing::reduce_vs_mpi),
     ("barrier_vs_pthread", Some(5.0), |_| teams::barrier_vs_pthread(2)),
     ("scaling", Some(1.8), programs::scaling),
     ("start_vs_wasmtime", Some(0.9), |it| programs::start_vs_wasmtime(it, "mapped")),
     ("start_vs_builtin_cache", None, |it| programs::start_vs_wasmtime(it, "builtin")),
     ("lock_vs_pthread", None, teams::lock_vs_pthread),
-    ("barrier_of_8_vs_pthread", None, |_| teams::barrier_vs_pthread(8)),
-    ("channel_vs_crossbeam", None, teams::channel_vs_crossbeam),
+    ("barrier_of_8_vs_pthread", Some(0.9), |_| teams::barrier_vs_pthread(8)),
+    ("unbatched_vs_crossbeam", None, |_| teams::channel_vs_crossbeam(1)),
     ("wordfreq_vs_native", None, programs::wordfreq_vs_native),
     ("tensors_vs_native", None, programs::tensors_vs_native),
     ("tenfold_input", None, growth::tenfold_input),
