@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use lockgate::{
-    ChildTrial, Confinement, Decision, Node, Policy, PrivateView, Request, Runtime, Verdict,
+    ChildTrial, Confinement, Decision, Grant, Node, Policy, PrivateView, Request, Runtime, Verdict,
 };
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// read|write|map PATH, run PROGRAM ARG..., shell LINE, cpu-info or team NAME
+    /// read|write|map|list PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, cpu-info or team NAME
     #[arg(trailing_var_arg = true)]
     request: Vec<String>,
     /// Print one JSON object
@@ -51,7 +51,10 @@ pub fn report(options: Options) -> Result<(String, u8)> {
             Request::parse(&options.request).map_err(|error| anyhow!("{error}{advice}"))?;
         answer(&policy, &request)
     };
-    let warnings = warnings(&policy, audit_path.as_deref());
+    let mut warnings = warnings(&policy, audit_path.as_deref());
+    if json["kernel"]["private_view"] == false {
+        warnings.extend(exposed_cache(&policy));
+    }
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     json["warnings"] = warnings.into();
     let text = if options.json { printable_json(&json) } else { lines.join("\n") + "\n" };
@@ -79,12 +82,19 @@ fn decision_json(request: &Request, decision: &Decision) -> Value {
 
 fn review(policy: &Policy) -> Findings {
     let (mut lines, mut holder, grants) = (Vec::new(), "", policy.grants());
-    for grant in &grants {
+    // The system's many paths share a line for each kind.
+    let is_system_path = |grant: &Grant| grant.rule == "system" && grant.target.starts_with('/');
+    let belong_together = |a: &Grant, b: &Grant| {
+        is_system_path(a) && is_system_path(b) && (&a.holder, &a.kind) == (&b.holder, &b.kind)
+    };
+    for group in grants.chunk_by(belong_together) {
+        let grant = &group[0];
         if holder != grant.holder {
             holder = &grant.holder;
             lines.push(format!("{holder}:"));
         }
-        lines.push(format!("  {:<9} {}  ({})", grant.kind, grant.target, grant.rule));
+        let targets = Vec::from_iter(group.iter().map(|grant| grant.target.as_str())).join(" ");
+        lines.push(format!("  {:<9} {targets}  ({})", grant.kind, grant.rule));
     }
     let grants = grants.iter().map(|grant| {
         json!({ "holder": grant.holder, "kind": grant.kind, "target": grant.target, "rule": grant.rule })
@@ -153,6 +163,18 @@ fn describe_children(policy: &Policy, kernel: &Confinement, trial: &ChildTrial) 
     ];
     lines.extend(trial.caveats.iter().map(|caveat| format!("note: {caveat}")));
     lines
+}
+
+/// `run` excludes the standard cache from a write grant, but for children that takes a private view.
+fn exposed_cache(policy: &Policy) -> Option<String> {
+    let cache = Runtime::standard_cache_dir()?;
+    let is_refused = Runtime::default_cache_dir().as_ref() == Some(&cache);
+    let has_children = policy.grants().iter().any(|grant| grant.holder == "children");
+    let grant = policy.write_grant_over(&cache).filter(|_| has_children && !is_refused)?;
+    let cache = printable(&cache.to_string_lossy());
+    Some(format!(
+        "a write grant ({grant}) covers the code cache {cache}, and with no private view children cannot be kept out of it"
+    ))
 }
 
 fn warnings(policy: &Policy, audit_path: Option<&Path>) -> Vec<String> {

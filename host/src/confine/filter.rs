@@ -72,6 +72,10 @@ impl Filter {
         Listener::install(&bpf::program(opening.into_iter().chain(actions), LAST_REVIEWED))
     }
 
+    pub(super) fn hands_over_every_open(&self) -> bool {
+        self.profile.wanted.contains(&Wanted::all(libc::SYS_openat))
+    }
+
     /// What becomes of a call that no handler answers.
     pub(super) fn action(&self, number: c_long, args: &[u64; 6]) -> &Action {
         self.rules.get(&number).map_or(&Action::Allow, |rule| rule.action.given(args))

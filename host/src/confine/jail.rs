@@ -189,7 +189,7 @@ impl Jail {
             return Ok(());
         }
         let mode = fd::status_flags(&**stream).doing(DOING)? & OFlag::O_ACCMODE;
-        let covered = view.counterpart(stream).and_then(|file| fd::reopen(file, mode));
+        let covered = view.counterpart(stream).and_then(|file| fd::reopen(&file, mode));
         let covered = covered.or(Err(Errno::EACCES)).doing(DOING)?;
         let position = lseek(&**stream, 0, Whence::SeekCur).doing(DOING)?;
         lseek(&covered, position, Whence::SeekSet).doing(DOING)?;

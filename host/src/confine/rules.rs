@@ -198,6 +198,11 @@ fn processes(rules: &mut Vec<Rule>, setting: &Setting) {
     let prlimit = Action::when_exactly(2, 0, Allow, setting_limit(1, for_core));
     rule!(rules, SYS_prlimit64 => only_if(Test::one_of(0, &[0]), prlimit.clone()));
 
+    // The broker could not read the arguments of a process that is not dumpable, such as `ssh-agent`.
+    // What that setting is for, the core limit and the ban on `ptrace` already do.
+    let hiding = unless(Test::one_of(1, &[0]), Ignore);
+    rule!(rules, SYS_prctl => Action::when(Test::one_of(0, &[PR_SET_DUMPABLE]), hiding.clone(), Allow));
+
     if setting.abi < ABI_WITH_SCOPES {
         // The caller's own process group holds only its family.
         rule!(rules, SYS_kill => on_self(0));

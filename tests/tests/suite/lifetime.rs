@@ -6,6 +6,10 @@ use lockgate_tests::processes::{sleepers, unique_seconds};
 use lockgate_tests::{Dir, Running, eventually, installed};
 use nix::sys::signal::Signal::{SIGINT, SIGKILL, SIGTERM};
 
+use crate::confinement::site::{Site, can_build_attempts};
+
+const VIEWS: [&str; 2] = ["--private-view off", "--private-view auto"];
+
 /// A guest that is paused with four descendants asleep, and will then do `next`.
 fn with_descendants(dir: &Dir, flags: &str, next: &str) -> (Running, String) {
     let seconds = unique_seconds();
@@ -24,10 +28,58 @@ fn assert_all_gone(seconds: &str) {
 #[test]
 fn a_drop_ends_every_descendant() {
     for dir in Dir::for_each_user() {
-        let (mut host, seconds) = with_descendants(&dir, "", "drop");
+        for view in VIEWS {
+            let (mut host, seconds) = with_descendants(&dir, view, "drop");
+            host.paused();
+            assert_all_gone(&seconds);
+            host.finish().ok();
+        }
+    }
+}
+
+#[test]
+fn ending_descendants_needs_no_descriptor() {
+    for view in VIEWS {
+        let (dir, seconds) = (Dir::new(), unique_seconds());
+        let mut host = dir.file("a", "").start(&format!(
+            "run --allow-shell --allow-read a {view} @pipes descendants {seconds} exhaust"
+        ));
+        host.paused();
+        eventually("all four are asleep", || sleepers(&seconds) == 4);
+        dir.bash(&format!("prlimit --pid {} --nofile=200", host.id())).ok();
+        host.resume();
         host.paused();
         assert_all_gone(&seconds);
         host.finish().ok();
+    }
+}
+
+#[test]
+fn a_descendant_cannot_outrun_its_end_by_forking() {
+    if !can_build_attempts() {
+        return;
+    }
+    for site in Site::all() {
+        let hop =
+            format!("{} hop | head -n1", site.prepare("touch lock").attempts_path().display());
+        let mut host =
+            site.command(&format!("--allow-write . {} @probe shell", site.attempts_grant()));
+        let mut host = Running::start(host.args([&hop, "then", "pause"]));
+        assert_eq!(host.paused(), "hopping\n");
+        site.bash("touch ended; flock lock true");
+        assert!(!site.path("survived").exists(), "{site}");
+    }
+}
+
+#[test]
+fn a_private_folder_is_removed_whatever_is_in_it() {
+    let fill = "cd $TMPDIR; pwd; mkdir 1 2; touch 3 1/{1..200}; ln -s $OLDPWD/kept link
+        mkdir -p $(printf 'deep/%.0s' {1..300}); chmod 0 deep/deep/deep deep/deep deep 1 .";
+    for site in Site::all() {
+        let temp = site.prepare("mkdir kept; touch kept/a").shell("", fill).ok();
+        let root = std::path::Path::new(temp.trim()).parent().unwrap();
+        eventually("it is removed", || !root.exists());
+        assert!(site.path("kept/a").exists());
     }
 }
 
@@ -43,8 +95,9 @@ fn a_trap_or_a_timeout_ends_every_descendant() {
 #[test]
 fn any_signal_to_the_host_ends_every_descendant() {
     for dir in Dir::for_each_user() {
-        for (signal, code) in [(SIGINT, 130), (SIGTERM, 143), (SIGKILL, -9)] {
-            let (host, seconds) = with_descendants(&dir, "", "spin");
+        let cases = [(SIGINT, 130), (SIGTERM, 143), (SIGKILL, -9)];
+        for (view, (signal, code)) in VIEWS.iter().flat_map(|view| cases.map(|case| (view, case))) {
+            let (host, seconds) = with_descendants(&dir, view, "spin");
             host.signal(signal);
             host.finish().ends(code, "");
             assert_all_gone(&seconds);

@@ -47,6 +47,9 @@ fn sigpipe_in_a_shell_line_hides_no_failure() {
         ("true | true; exit 141", 141),
         ("yes | head -n1; exit 141", 141),
         ("yes | head -n1; exit 4", 4),
+        ("yes | head -n1; exit", 141),
+        ("yes | awk \"NR && 1 { exit }\"", 0),
+        ("yes | head -n1 \"-\" && echo \"skipped\"", 141),
     ] {
         let ran = Dir::new().lockgate(&format!("run --allow-shell @pipe -c '{line}'"));
         if code == 0 {
@@ -55,6 +58,17 @@ fn sigpipe_in_a_shell_line_hides_no_failure() {
             ran.ends(1, &format!("(code {code})"))
         };
     }
+}
+
+#[test]
+fn a_shell_line_shows_no_sign_of_its_prelude() {
+    let dir = Dir::new();
+    let ran = dir.lockgate("run --allow-shell @pipe -c 'true | true; if then'");
+    ran.ends(1, "line 1: `true | true; if then'\n");
+    let clean = "true | true; test ! -e /dev/fd/3 -a -z \"$BASH_ENV\"";
+    dir.lockgate(&format!("run --allow-shell @pipe -c '{clean}'")).ok();
+    let own = "--allow-read own --child-env BASH_ENV=own @pipe -c 'echo $set | cat'";
+    assert_eq!(dir.file("own", "set=1").lockgate(&format!("run --allow-shell {own}")).ok(), "1\n");
 }
 
 #[test]

@@ -109,16 +109,21 @@ fn timeouts() -> Result<()> {
     Ok(())
 }
 
-/// A background job, a double fork, a new process group, and a try at a new session.
+/// A background job, a double fork, a new process group, and a new session.
 fn descendants() -> Result<()> {
     let sleep = format!("sleep {}", arg::<String>(1));
     let line = format!(
-        "{sleep} & ({sleep} &); (setsid {sleep} || {sleep}) 2>/dev/null & set -m; {sleep} & wait"
+        "{sleep} & ({sleep} &); setsid {sleep} & set -m; {sleep} & wait"
     );
     let shell = Command::shell(line).stdin(Stdio::null()).spawn()?;
     pause();
     match &*arg::<String>(2) {
         "drop" => drop(shell),
+        "exhaust" => {
+            let readers = Vec::from_iter(std::iter::from_fn(|| Reader::open("a").ok()));
+            assert!(!readers.is_empty());
+            drop(shell);
+        }
         "trap" => std::process::abort(),
         _ => spin(),
     }

@@ -1,0 +1,112 @@
+#!/bin/bash
+# The boundary cases, for a virtual machine that boot.sh has started. It runs as that machine's init.
+set -u
+export PATH=/usr/bin:/usr/sbin
+if [ $$ != 1 ]; then
+    echo "This changes the whole system. Use boot.sh." >&2
+    exit 2
+fi
+mkdir -p /dev/{pts,shm} /home
+mount -t devpts pts /dev/pts
+ln -s /proc/self/fd /dev/fd
+ln -s /proc/self/fd/0 /dev/stdin
+chmod 1777 /tmp /dev/shm /home
+failures=0
+
+# expect NAME WANTED GOT
+expect() {
+    if [ "$2" = "$3" ]; then
+        echo "ok: $1"
+    else
+        printf 'FAILED: %s\nwanted: %s\ngot: %s\n' "$1" "$2" "$3"
+        failures=$((failures + 1))
+    fi
+}
+
+# shell GRANT... LINE
+shell() {
+    "${as_user[@]}" lockgate run --private-view "$view" --allow-shell "${@:1:$#-1}" \
+        /usr/guests/pipe.wasm -c "${*: -1}" 2>&1 < /dev/null
+}
+
+boundaries() {
+    "${as_user[@]}" bash -c 'mkdir data out; echo text | tee data/a ungranted out/secret > out/a'
+    expect "the filter, and calls on itself" "" "$(shell 'attempts filter; attempts own')"
+
+    "${as_user[@]}" setsid sleep 1000 &
+    local bystander=$!
+    until [ "$(cat /proc/$bystander/comm)" = sleep ]; do sleep 0.1; done
+    expect "a bystander" "" "$(shell "attempts signal $bystander")"
+    expect "its control" 13 "$(shell --unconfined-children "attempts signal $bystander | wc -l")"
+    wait $bystander 2>/dev/null
+
+    expect "ungranted and read-only files, and a control" $'14\ntext\ntext' "$(
+        shell --allow-read data --allow-write out \
+            'attempts touch data/a; attempts touch ungranted; attempts touch out/a | wc -l'
+        cat data/a ungranted
+    )"
+
+    expect "kill, timeout, truncate, tar and mv" $'143\n124\n3 741' "$(shell --allow-write out '
+        cd out; mkdir d e; sh -c "sleep 1000 & kill \$!; wait \$!; echo \$?" 2>/dev/null
+        timeout 0.1 sleep 1000; echo $?
+        truncate -s 3 d/f; chmod 741 d/f; tar cf t.tar d; rm -r d; tar xf t.tar; mv d/f e
+        stat -c "%s %a" e/f')"
+
+    expect "no descendant is left" "" "$(
+        shell 'setsid -f sh -c "echo; exec sleep 1000 >&- 2>&-" | head -n1'
+        for _ in {1..100}; do grep -qsx sleep /proc/[0-9]*/comm && sleep 0.1; done
+        grep -sx sleep /proc/[0-9]*/comm
+    )"
+
+    if [ "$view" = require ]; then
+        expect "an exclusion" "cat: out/secret: Permission denied" \
+            "$(shell --allow-write out --deny-read out/secret 'cat out/secret || true')"
+    fi
+}
+
+crash_handler() {
+    printf '#!/bin/sh\ncat > /dev/null; touch /dumped\n' > /handler
+    chmod +x /handler
+    echo '|/handler' > /proc/sys/kernel/core_pattern
+    # With this, the kernel waits for the handler.
+    echo 1 > /proc/sys/kernel/core_pipe_limit
+    local crash='ulimit -c 0; kill -SEGV $$'
+    shell "$crash" > /dev/null
+    expect "a piped crash handler" "" "$(ls / | grep dumped)"
+    shell --unconfined-children "$crash" > /dev/null
+    expect "its control" dumped "$(ls / | grep dumped)"
+}
+
+main_job() {
+    echo 'one two two' | tee a.txt | gzip > b.txt.gz
+    expect "two workers count words" "4 two 2 one" "$(
+        lockgate run -w 2 --allow-read . --allow-run 'gzip -dc' /usr/guests/wordfreq.wasm \
+            --top 2 a.txt b.txt.gz | tr -s ' \t\n' ' ' | grep -o '[0-9].*[a-z]'
+    )"
+    seq 1000000 > numbers
+    expect "a mapped load" "$(head -c 4194304 numbers | cksum)" "$(
+        lockgate run -v --allow-map numbers /usr/guests/slice.wasm numbers 0 4194304 --map 2> log | cksum
+    )"
+    expect "it was mapped" 1 "$(grep -c ': [1-9][0-9]* bytes mapped' log)"
+}
+
+uname -srm
+export XDG_CACHE_HOME=/home/cache-0
+lockgate check
+for user in 0 65534; do
+    as_user=(setpriv --reuid $user --regid $user --clear-groups)
+    export XDG_CACHE_HOME=/home/cache-$user
+    # Emulation makes compiling a guest slow, so the second user starts with the first one's cache.
+    if [ $user != 0 ]; then
+        cp -a /home/cache-0 "$XDG_CACHE_HOME"
+        chown -R $user:$user "$XDG_CACHE_HOME"
+    fi
+    for view in off require; do
+        echo "user $user, private view $view"
+        cd "$("${as_user[@]}" mktemp -dp /home)" && boundaries
+    done
+done
+crash_handler
+export XDG_CACHE_HOME=/home/cache-0
+main_job
+if [ $failures = 0 ]; then echo "every case passed"; fi

@@ -1,0 +1,128 @@
+//! `--deny-read` and `--deny-write`, as they hold for children.
+
+use std::fs::{self, File};
+
+use lockgate_tests::processes::{sleepers, unique_seconds};
+use lockgate_tests::{Running, eventually, installed};
+
+use crate::confinement::site::Site;
+
+const GRANTS: &str = "--allow-write . --deny-read .env --deny-write .git/hooks";
+const LAYOUT: &str = "mkdir -p .git/hooks sub; echo secret > .env; echo kept > .git/hooks/pre";
+
+#[test]
+fn nothing_that_a_child_does_reaches_an_exclusion() {
+    let attempts = [
+        "grep secret .env",
+        "echo x > .env",
+        "chmod 644 .env",
+        "ln .env hard && grep secret hard",
+        "ln -s .env soft && grep secret soft",
+        "grep secret /proc/self/cwd/.env",
+        "cd sub && grep secret ../.env",
+        "mv .env moved",
+        "rm .env",
+        "echo x >> .git/hooks/pre",
+        "chmod +x .git/hooks/pre",
+        "touch .git/hooks/new",
+        "ln .git/hooks/pre other && echo x >> other",
+        "exec 5< .git/hooks/pre; echo x >> /dev/fd/5",
+        "mv .git/hooks .git/old",
+        "mv .git g && mkdir -p .git/hooks",
+        "rm -r .git",
+    ];
+    for site in Site::at_every_abi().iter().filter(|it| it.has_view && [1, 6].contains(&it.abi)) {
+        assert_eq!(site.prepare(LAYOUT).succeeding(GRANTS, &attempts), [""; 0], "{site}");
+        assert_eq!(site.bash("cat .env .git/hooks/*"), "secret\nkept\n");
+        if site.abi == 6 {
+            let afresh = attempts.map(|attempt| format!("rm -rf .git g; {LAYOUT}; {attempt}"));
+            let afresh = afresh.each_ref().map(String::as_str);
+            assert_eq!(site.prepare("").succeeding("--allow-write .", &afresh), afresh);
+        }
+    }
+}
+
+#[test]
+fn work_beside_an_exclusion_goes_on() {
+    if !installed(&["/usr/bin/git"]) {
+        return;
+    }
+    let work = "set -e; sed -i s/a/b/ file; echo new > new; cat .git/hooks/pre; git add file new
+        git -c user.name=a -c user.email=a@localhost commit -qm first; git show HEAD:file";
+    for site in Site::with_view() {
+        let ran =
+            site.prepare(&format!("git init -q; {LAYOUT}; echo a > file")).shell(GRANTS, work);
+        assert_eq!((&*ran.ok(), &*ran.stderr), ("kept\nb\n", ""), "{site}");
+    }
+}
+
+#[test]
+fn a_link_on_the_way_to_an_exclusion_stays() {
+    let attempts =
+        ["rm sub/config", "ln -sfn elsewhere sub/config", "mv sub old", "ls sub/config/"];
+    for site in Site::with_view() {
+        site.prepare("mkdir real sub; ln -s ../real sub/config");
+        let grants = "--allow-write . --deny-read sub/config";
+        assert_eq!(site.succeeding(grants, &attempts), [""; 0], "{site}");
+        assert_eq!(site.succeeding("--allow-write .", &attempts[..3]), attempts[..3]);
+    }
+}
+
+#[test]
+fn streams_and_working_directories_do_not_bypass_an_exclusion() {
+    for site in Site::with_view() {
+        site.prepare(LAYOUT);
+        let with_stdin = |grants: &str, file: &str| {
+            let mut host = site.command(&format!("{grants} @pipe -c 'cat; echo x > /dev/stdin'"));
+            host.stdin(File::open(site.path(file)).unwrap()).output().unwrap()
+        };
+        assert_eq!(with_stdin(GRANTS, ".git/hooks/pre").stdout, b"kept\n");
+        assert!(!with_stdin(GRANTS, ".env").status.success());
+        assert_eq!(site.bash("cat .env .git/hooks/pre"), "secret\nkept\n", "{site}");
+        assert!(with_stdin("--allow-write .", ".git/hooks/pre").status.success());
+
+        let from_sub = |grants: &str| {
+            let words = format!("{grants} --allow-run cat @probe run --dir sub cat ../.env");
+            Running::start(&mut site.command(&words)).finish()
+        };
+        from_sub(GRANTS).ends(1, "Permission denied");
+        assert_eq!(from_sub("--allow-write .").ok(), "secret\n");
+    }
+}
+
+#[test]
+fn an_exclusion_above_a_grant_needs_no_view() {
+    let attempts = ["cat top/in/a", "touch top/in/a"];
+    for site in Site::all() {
+        site.prepare("mkdir -p top/in; touch top/in/a");
+        for (exclusion, count) in [("--deny-read top", 0), ("--deny-write top", 1), ("", 2)] {
+            let grants = format!("--allow-write top/in {exclusion}");
+            assert_eq!(site.succeeding(&grants, &attempts), attempts[..count], "{site}");
+        }
+    }
+}
+
+#[test]
+fn an_exclusion_beneath_a_grant_refuses_to_spawn_without_a_view() {
+    let site = &Site::all()[0];
+    site.prepare(LAYOUT).shell(GRANTS, "touch ran").ends(1, "only in a private view");
+    assert!(!site.path("ran").exists());
+}
+
+#[test]
+fn saving_an_excluded_file_from_outside_ends_the_children_that_could_now_see_it() {
+    for site in Site::with_view() {
+        for save in ["echo new > t; mv t .env", "mv .env .env~; echo new > .env"] {
+            let seconds = unique_seconds();
+            let mut host = site.prepare(LAYOUT).command(&format!("{GRANTS} @probe try shell"));
+            host.args([&format!("sleep {seconds}"), "then", "pause", "then", "shell"]);
+            let mut host = Running::start(host.arg("cat .env* 2>/dev/null; touch ran"));
+            eventually("the child runs", || sleepers(&seconds) == 1);
+            site.bash(save);
+            assert!(host.paused().contains("signal 9"));
+            let ran = host.finish();
+            assert_eq!(ran.ends(0, "an excluded path was replaced").text(), "", "{site}");
+            assert!(fs::exists(site.path("ran")).unwrap());
+        }
+    }
+}
