@@ -6,7 +6,6 @@ use crate::base::text;
 
 const MAX_FRAMES: usize = 32;
 /// A guest names its own functions and files, so those could hold anything, at any length.
-const MAX_LINES_PER_FRAME: usize = 16;
 const MAX_LINE_CHARS: usize = 400;
 
 /// Rust's standard library, and the generated bindings beneath it.
@@ -26,9 +25,10 @@ const LIBRARY_FUNCTIONS: &[&str] = &[
 const C_FUNCTIONS: &[&str] =
     &["abort", "raise", "read", "write", "poll", "nanosleep", "clock_nanosleep"];
 
-/// The functions that were inlined into one frame, innermost first.
-type Frame<'a> = Vec<Call<'a>>;
+/// Rust's start-up code lies beneath this function.
+const END_OF_MAIN: &str = "__rust_begin_short_backtrace";
 
+/// A frame, or a function that was inlined into one.
 struct Call<'a> {
     function: &'a str,
     location: Option<&'a str>,
@@ -37,34 +37,38 @@ struct Call<'a> {
 pub(super) fn describe(backtrace: &WasmBacktrace) -> String {
     // Only Wasmtime's own text has the names demangled.
     let text = backtrace.to_string();
-    let frames = parse(&text);
-    let calls = Vec::from_iter(frames.iter().flat_map(|it| it.iter().take(MAX_LINES_PER_FRAME)));
+    let calls = parse(&text);
     let first_own = calls.iter().position(|call| !is_library(call.function)).unwrap_or(0);
+    let end = calls.iter().rposition(|call| call.function.contains(END_OF_MAIN));
+    let own = &calls[first_own..end.filter(|&end| end > first_own).unwrap_or(calls.len())];
     let shown = |text: &str| text::escaped(&String::from_iter(text.chars().take(MAX_LINE_CHARS)));
-    let lines = calls[first_own..].iter().take(MAX_FRAMES).enumerate().map(|(depth, call)| {
+    let lines = own.iter().take(MAX_FRAMES).enumerate().map(|(depth, call)| {
         let location = call.location.map(|at| format!(" at {}", shown(at))).unwrap_or_default();
-        format!("  {depth:>2}: {}{location}", shown(call.function))
+        format!("  {depth:>2}: {}{location}", shown(without_hash(call.function)))
     });
     Vec::from_iter(lines).join("\n")
 }
 
-fn parse(text: &str) -> Vec<Frame<'_>> {
-    let mut frames: Vec<Frame<'_>> = Vec::new();
+/// Each frame is `N: OFFSET - [MODULE!]FUNCTION`. A line `- FUNCTION` follows for each function that
+/// it was inlined into, and any of these may have a line `at FILE:LINE`.
+fn parse(text: &str) -> Vec<Call<'_>> {
+    let mut calls: Vec<Call<'_>> = Vec::new();
     for line in text.lines().skip(1).map(str::trim_start) {
-        if let Some(location) = line.strip_prefix("at ") {
-            if let Some(call) = frames.last_mut().and_then(|frame| frame.last_mut()) {
-                call.location = Some(location);
-            }
-        } else if let Some(function) = line.strip_prefix("- ") {
-            if let Some(frame) = frames.last_mut() {
-                frame.push(Call { function, location: None });
-            }
-        } else if let Some((_offset, name)) = line.split_once(" - ") {
-            let function = name.split_once('!').map_or(name, |(_module, function)| function);
-            frames.push(vec![Call { function, location: None }]);
+        if let (Some(location), Some(call)) = (line.strip_prefix("at "), calls.last_mut()) {
+            call.location = Some(location);
+        } else if let Some((_, name)) = line.split_once("- ") {
+            // In a Rust path, `!` is the type of a function that never returns.
+            let named = name.split_once('!').filter(|(module, _)| !module.contains("::"));
+            calls.push(Call { function: named.map_or(name, |it| it.1), location: None });
         }
     }
-    frames
+    calls
+}
+
+/// Rust's symbols end in `::h` and sixteen digits.
+fn without_hash(function: &str) -> &str {
+    let is_hash = |hash: &str| hash.len() == 16 && hash.bytes().all(|it| it.is_ascii_hexdigit());
+    function.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(function, |(name, _)| name)
 }
 
 fn is_library(function: &str) -> bool {

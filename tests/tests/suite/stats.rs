@@ -137,5 +137,5 @@ fn a_first_run_executes_from_a_file_that_names_the_guests_functions() {
     let maps = fs::read_to_string(format!("/proc/{}/maps", host.id())).unwrap();
     let code = maps.lines().find(|line| line.contains("r-xp") && line.ends_with(".cwasm")).unwrap();
     let image = fs::read(&code[code.find('/').unwrap()..]).unwrap();
-    assert!(String::from_utf8_lossy(&image).contains("]::plain"));
+    assert!(String::from_utf8_lossy(&image).contains("]::_ZN5plain"));
 }
