@@ -1,11 +1,13 @@
 //! `make bench [ARGS='NAME...']`: real guests, with confinement and deadlines on, against their
 //! baselines. A full run also writes `target/bench.json`.
 
+mod command;
 mod growth;
 mod inputs;
 mod loading;
 mod measure;
 mod native;
+mod plugins;
 mod programs;
 #[cfg(feature = "mpi")]
 mod reducing;
@@ -37,8 +39,10 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("reduce_vs_mpi", Some(0.7), reducing::reduce_vs_mpi),
     ("barrier_vs_pthread", Some(5.0), |_| teams::barrier_vs_pthread(2)),
     ("scaling", Some(1.8), programs::scaling),
-    ("start_vs_wasmtime", Some(0.9), |it| programs::start_vs_wasmtime(it, "mapped")),
-    ("start_vs_builtin_cache", None, |it| programs::start_vs_wasmtime(it, "builtin")),
+    ("start_vs_wasmtime", Some(0.9), |it| command::start_vs_wasmtime(it, "mapped")),
+    ("compute_vs_wasmtime", Some(0.97), command::compute_vs_wasmtime),
+    ("plugin_call_vs_wasmtime", Some(0.8), plugins::plugin_call_vs_wasmtime),
+    ("start_vs_builtin_cache", None, |it| command::start_vs_wasmtime(it, "builtin")),
     ("lock_vs_pthread", None, teams::lock_vs_pthread),
     ("barrier_of_8_vs_pthread", Some(0.9), |_| teams::barrier_vs_pthread(8)),
     ("unbatched_vs_crossbeam", None, |_| teams::channel_vs_crossbeam(1)),
