@@ -7,7 +7,11 @@ LOCKGATE := $(TARGET)/release/lockgate
 # `MPI=1` builds in `--node mpi`, which needs an MPI and libclang.
 FEATURES = $(if $(filter 1,$(MPI)),--features lockgate-tests/mpi)
 
-.PHONY: build host guests test-guests wasm-target demo test lint bench soak
+ARM := aarch64-unknown-linux-gnu
+ARM_FLAGS := --locked --config tests/kernels/aarch64.toml --target $(ARM) \
+	--manifest-path host/Cargo.toml --no-default-features --features cli
+
+.PHONY: test-aarch64 check-aarch64 build host guests test-guests wasm-target demo test lint bench soak
 
 build: host guests
 
@@ -19,8 +23,13 @@ guests: wasm-target
 	@mkdir -p "$(TARGET)/guests"
 	@cp -u $(EXAMPLES:%="$(TARGET)/$(WASM)/release/examples/%.wasm") "$(TARGET)/guests"
 
-test-guests: wasm-target
+test-guests: wasm-target $(TARGET)/wasm32-wasip1/files_p1.wasm
 	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests
+
+$(TARGET)/wasm32-wasip1/files_p1.wasm: tests/guests/src/bin/files.rs
+	@test -d "$$(rustc --print target-libdir --target wasm32-wasip1)" || rustup target add wasm32-wasip1
+	@mkdir -p "$(@D)"
+	rustc --edition 2024 -O -Cstrip=debuginfo --target wasm32-wasip1 -o "$@" $<
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM)
@@ -39,6 +48,18 @@ test: build test-guests
 	$(CARGO) test --release --locked --doc -p lockgate-guest
 	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests \
 		--config 'target.$(WASM).runner=["$(LOCKGATE)", "run"]'
+
+# Runs the boundary cases on Debian's arm64 kernel, under emulation: see docs/security.md.
+test-aarch64: guests
+	rustup target add $(ARM)
+	$(CARGO) build $(ARM_FLAGS) --profile emulated --bin lockgate
+	tests/kernels/fetch.sh arm64 "$(TARGET)/arm64"
+	tests/kernels/boot.sh arm64 "$(TARGET)/arm64" "$(TARGET)/$(ARM)/emulated/lockgate" "$(TARGET)"
+
+# It leaves out the `http` feature, so it checks that build too.
+check-aarch64:
+	rustup target add $(ARM)
+	$(CARGO) check $(ARM_FLAGS)
 
 lint: wasm-target
 	$(CARGO) fmt --all --check

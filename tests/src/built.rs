@@ -18,9 +18,15 @@ pub fn target_dir() -> PathBuf {
 
 /// An example, or else a test guest.
 pub fn guest_path(name: &str) -> PathBuf {
-    let paths = ["guests", "wasm32-wasip2/release"].map(|dir| format!("{dir}/{name}.wasm"));
+    let paths = ["guests", "wasm32-wasip2/release", "wasm32-wasip1"]
+        .map(|dir| format!("{dir}/{name}.wasm"));
     let found = paths.iter().map(|path| target_dir().join(path)).find(|path| path.exists());
     found.unwrap_or_else(|| panic!("the guest {name} is not built: use `make test`"))
+}
+
+/// Test data that is no part of the project, and may be missing: see `docs/architecture.md`.
+pub fn shared_data(name: &str) -> PathBuf {
+    env::var_os("LOCKGATE_SHARED").map_or(repository().join("../shared"), Into::into).join(name)
 }
 
 /// Stands in for `~/.cache`.

@@ -8,7 +8,7 @@ pub mod processes;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-pub use built::{cache_home, guest, guest_path, repository, runtime, target_dir};
+pub use built::{cache_home, guest, guest_path, repository, runtime, shared_data, target_dir};
 pub use dir::{Dir, pattern};
 pub use host::{Ran, Running};
 

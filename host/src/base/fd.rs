@@ -8,14 +8,14 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat};
 
 /// A path that names the very file behind `fd`, wherever it has moved.
-pub(crate) fn proc_path(fd: impl AsFd) -> PathBuf {
+pub(crate) fn proc_path(fd: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 /// Opens the same file anew, with an offset and flags of its own.
 pub(crate) fn reopen(fd: impl AsFd, flags: OFlag) -> nix::Result<OwnedFd> {
     let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
-    open(&proc_path(fd), flags, Mode::empty())
+    open(&proc_path(&fd), flags, Mode::empty())
 }
 
 /// Holds what `path` names now, without opening it for any access.
@@ -25,7 +25,7 @@ pub(crate) fn pin(path: &std::path::Path) -> nix::Result<OwnedFd> {
 
 /// Where the file is now.
 pub(crate) fn location(fd: impl AsFd) -> io::Result<PathBuf> {
-    std::fs::read_link(proc_path(fd))
+    std::fs::read_link(proc_path(&fd))
 }
 
 pub(crate) fn file_type(stat: &FileStat) -> SFlag {

@@ -11,3 +11,4 @@ pub(crate) mod sys;
 pub(crate) mod text;
 pub(crate) mod usage;
 pub(crate) mod wording;
+pub(crate) mod write_budget;

@@ -6,8 +6,10 @@
 mod handles;
 mod lent;
 mod lower;
+mod lower_list;
 mod types;
 mod view;
+mod wasi;
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -20,8 +22,10 @@ use wasmtime::component::{
 pub(crate) use handles::Handles;
 pub(crate) use lent::Lent;
 pub(crate) use lower::{Fill, FillWithin, Filled};
+pub(crate) use lower_list::{FillList, FilledList};
 pub(crate) use types::link as link_types;
 pub(crate) use view::{Common, Has, Setup, View};
+pub(crate) use wasi::WasiBinder;
 
 use crate::base::error::Error;
 use crate::wait;

@@ -80,6 +80,7 @@ capabilities! {
         Blob => blob,
     }
     wasi {
+        files,
         net,
     }
 }

@@ -55,13 +55,20 @@ impl LockgateCtx {
     }
 
     /// Gives WASI the policy's folders and variables, and the streams that children inherit.
+    ///
+    /// The folders are for wasmtime-wasi's own files, which know nothing of exclusions, so one that
+    /// holds an exclusion is withheld or made read-only. Prefer
+    /// [`add_files_to_linker_async`](super::add_files_to_linker_async).
     pub fn configure_wasi(&self, wasi: &mut WasiCtxBuilder) -> Result<()> {
+        self.connect_streams_and_env(wasi);
+        files::preopen_folders(&self.common.gate.policy(), wasi)
+    }
+
+    pub(crate) fn connect_streams_and_env(&self, wasi: &mut WasiCtxBuilder) {
         self.stdio.connect(wasi);
-        let policy = self.common.gate.policy();
-        for (name, value) in policy.guest_env() {
+        for (name, value) in self.common.gate.policy().guest_env() {
             wasi.env(name, value);
         }
-        files::preopen_folders(&policy, wasi)
     }
 
     /// Tells the team how the guest ended. Call it before you drop the store.

@@ -27,3 +27,23 @@ pub fn add_to_linker_sync<T: LockgateView>(
 ) -> wasmtime::Result<()> {
     link(linker, interfaces, Waiting::ParkThread)
 }
+
+/// Replaces wasmtime-wasi's files with Lockgate's, so that a guest's ordinary file calls are decided,
+/// audited and offered for approval like its other requests. For guests that are called with
+/// `call_async`.
+///
+/// Call it after `wasmtime_wasi::p2::add_to_linker_async`. It leaves shadowing off.
+pub fn add_files_to_linker_async<T: LockgateView>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
+    add_files(linker, Waiting::Yield)
+}
+
+/// [`add_files_to_linker_async`], for guests that have a thread to themselves.
+pub fn add_files_to_linker_sync<T: LockgateView>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
+    add_files(linker, Waiting::ParkThread)
+}
+
+fn add_files<T: LockgateView>(linker: &mut Linker<T>, waiting: Waiting) -> wasmtime::Result<()> {
+    let linked = crate::capability::files::link(linker.allow_shadowing(true), waiting);
+    linker.allow_shadowing(false);
+    linked
+}

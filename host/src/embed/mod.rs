@@ -10,7 +10,9 @@ mod wit;
 
 pub use capabilities::Interface;
 pub use context::{CtxBuilder, LockgateCtx, LockgateCtxView, LockgateView};
-pub use linker::{add_to_linker_async, add_to_linker_sync};
+pub use linker::{
+    add_files_to_linker_async, add_files_to_linker_sync, add_to_linker_async, add_to_linker_sync,
+};
 pub use network::add_network_to_linker;
 pub use wit::WIT_FILES;
 

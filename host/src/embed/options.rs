@@ -80,6 +80,18 @@ macro_rules! guest_option_methods {
             self.options.approver = Some($crate::gate::approver(hook));
             self
         }
+
+        /// Like [`approve`](Self::approve), but the answer can attach grants. It replaces that hook.
+        pub fn approve_with<F>(
+            mut self,
+            hook: impl Fn($crate::policy::Request) -> F + Send + Sync + 'static,
+        ) -> Self
+        where
+            F: Future<Output = $crate::gate::Approval> + Send + 'static,
+        {
+            self.options.approver = Some($crate::gate::approver(hook));
+            self
+        }
     };
 }
 pub(crate) use guest_option_methods;

@@ -1,109 +1,156 @@
-//! Grants that the embedder makes at run time, each for one request.
+//! Grants that the embedder makes at run time.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use crate::base::lock::lock;
+use crate::policy::{Origin, Permit, Policy, Request, Rule, Ruling, RunRule, overlap};
 
-use crate::policy::{
-    Access, GrantedFile, Located, Origin, Permit, Policy, Request, Rule, Ruling, RunRule, overlap,
-    real_path,
-};
-
-const RULE: &str = "approved";
-/// A guest that has asked this many distinct questions gets no more.
+pub(super) const RULE: &str = "approved";
+/// A guest that has had this many answers remembered gets to ask no more.
 const MAX_QUESTIONS: usize = 256;
 
-pub(crate) type Approver =
-    Arc<dyn Fn(Request) -> Pin<Box<dyn Future<Output = bool> + Send>> + Send + Sync>;
+/// An embedder's answer to a request that the policy denies.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Approval {
+    /// Refuses. The same guest does not ask again.
+    Deny,
+    /// Allows this request, and the same one whenever this guest repeats it.
+    Allow,
+    /// Allows this request this one time. If it starts a program, that program also gets the paths
+    /// and addresses that the policy here grants.
+    Once(Policy),
+    /// Allows this request, and adds the paths, addresses, programs and exclusions of the policy here
+    /// for every guest that shares the hook: the workers of a run, or a plugin for all of its life.
+    Always(Policy),
+}
+
+impl From<bool> for Approval {
+    fn from(allowed: bool) -> Self {
+        if allowed { Self::Allow } else { Self::Deny }
+    }
+}
+
+type Answer = Pin<Box<dyn Future<Output = Approval> + Send>>;
+
+pub(crate) type Approver = Arc<Hook>;
+
+pub(crate) struct Hook {
+    ask: Box<dyn Fn(Request) -> Answer + Send + Sync>,
+    /// What [`Approval::Always`] has attached so far.
+    lasting: Mutex<Vec<Policy>>,
+}
 
 pub(crate) fn approver<F>(hook: impl Fn(Request) -> F + Send + Sync + 'static) -> Approver
 where
-    F: Future<Output = bool> + Send + 'static,
+    F: Future<Output: Into<Approval>> + Send + 'static,
 {
-    Arc::new(move |request| Box::pin(hook(request)))
+    let ask = Box::new(move |request| {
+        let answer = hook(request);
+        Box::pin(async { answer.await.into() }) as Answer
+    });
+    Arc::new(Hook { ask, lasting: Mutex::default() })
 }
 
-/// One worker's questions and their answers, so that each is asked once.
+/// One guest's questions and their answers.
 pub(crate) struct Approvals {
     approver: Approver,
     /// What no approval may make writable: mapped files and the code cache.
     protected: Arc<[PathBuf]>,
-    answers: HashMap<Request, bool>,
-    rules: HashMap<Request, Arc<Rule>>,
+    /// Held while a question is open, so that each is asked once.
+    answers: tokio::sync::Mutex<HashMap<Request, bool>>,
+    /// Kept, because each new rule costs its children a new sandbox.
+    rules: Mutex<HashMap<Request, Arc<Rule>>>,
 }
+
+/// A yes, with any grants that are for this one use.
+pub(super) struct Approved(Option<Policy>);
 
 impl Approvals {
     pub fn new(approver: Approver, protected: Arc<[PathBuf]>) -> Self {
-        Self { approver, protected, answers: HashMap::new(), rules: HashMap::new() }
+        Self { approver, protected, answers: Default::default(), rules: Mutex::default() }
     }
 
-    /// Some if the request is approved.
-    async fn ask(&mut self, request: &Request) -> Option<()> {
-        if !self.answers.contains_key(request) && self.answers.len() < MAX_QUESTIONS {
-            let answer = (self.approver)(request.clone()).await;
-            self.answers.insert(request.clone(), answer);
+    /// Adds to `policy` the lasting grants after the first `applied`, and counts them.
+    pub(super) fn widen(&self, policy: &mut Policy, applied: &mut usize) {
+        let lasting = lock(&self.approver.lasting);
+        for extra in lasting[*applied..].iter().filter(|extra| self.is_safe(extra)) {
+            *policy = policy.widened(extra);
         }
-        self.answers.get(request)?.then_some(())
+        *applied = lasting.len();
     }
 
-    pub async fn plain(&mut self, request: &Request) -> Option<Ruling<()>> {
-        self.ask(request).await.map(|()| Ruling::allow(RULE, ()))
+    pub(super) fn protects(&self, real: &Path) -> bool {
+        self.protected.iter().any(|root| overlap(root, real))
     }
 
-    /// Asks about the real path, so that a planted link cannot pass one file off as another.
-    pub async fn file(
-        &mut self,
-        policy: &Policy,
-        access: Access,
-        uri: &str,
-    ) -> Option<Ruling<GrantedFile>> {
-        let real = real_path(&policy.cwd().join(Policy::path_of(uri)?));
-        let shown = real.to_str()?.to_owned();
-        let request = match access {
-            Access::Write if self.protected.iter().any(|root| overlap(root, &real)) => return None,
-            Access::Write => Request::Write(shown),
-            _ => Request::Read(shown),
+    fn is_safe(&self, extra: &Policy) -> bool {
+        self.protected.iter().all(|root| extra.write_grant_over(root).is_none())
+    }
+
+    pub(super) async fn ask(&self, request: &Request) -> Option<Approved> {
+        let mut answers = self.answers.lock().await;
+        if let Some(&allowed) = answers.get(request) {
+            return allowed.then_some(Approved(None));
+        }
+        if answers.len() >= MAX_QUESTIONS {
+            return None;
+        }
+        let allowed = match (self.approver.ask)(request.clone()).await {
+            Approval::Once(extra) | Approval::Always(extra) if !self.is_safe(&extra) => {
+                tracing::warn!(
+                    "an approval is refused: it would let the guest write a mapped file or the code cache"
+                );
+                false
+            }
+            Approval::Once(extra) => return Some(Approved(Some(extra))),
+            Approval::Always(extra) => {
+                lock(&self.approver.lasting).push(extra);
+                true
+            }
+            Approval::Allow => true,
+            Approval::Deny => false,
         };
-        self.ask(&request).await?;
-        Some(Ruling::allow(RULE, GrantedFile::Path(locate_exactly(&real))))
+        answers.insert(request.clone(), allowed);
+        allowed.then_some(Approved(None))
     }
 
-    pub async fn launch(&mut self, policy: &Policy, request: &Request) -> Option<Ruling<Permit>> {
-        let launch = &request.launch()?;
-        if !self.rules.contains_key(request) {
-            let (names, origin) = (launch.env.keys(), Origin::new(RULE));
-            let rule = match launch.program {
-                Some(program) => {
-                    let rule =
-                        names.fold(RunRule::exactly(program, launch.args), RunRule::guest_env);
-                    Rule::implicit(&rule, policy.cwd(), origin)
-                }
-                None => Rule::shell(names.cloned().collect(), origin),
-            };
-            let rule = rule.ok()?;
-            self.ask(request).await?;
-            self.rules.insert(request.clone(), rule.into());
+    /// The rule for exactly this request. None if there is no such program, so no point in asking.
+    pub(super) fn rule_for(&self, policy: &Policy, request: &Request) -> Option<Arc<Rule>> {
+        if let Some(rule) = lock(&self.rules).get(request) {
+            return Some(rule.clone());
         }
-        Some(policy.decide_launch_under(self.rules.get(request)?, launch))
+        let launch = request.launch()?;
+        let names = launch.env.keys();
+        let rule = match launch.program {
+            Some(program) => {
+                let rule = names.fold(RunRule::exactly(program, launch.args), RunRule::guest_env);
+                Rule::implicit(&rule, policy.cwd(), Origin::new(RULE))
+            }
+            None => Rule::shell(names.cloned().collect(), Origin::new(RULE)),
+        };
+        rule.ok().map(Arc::new)
     }
-}
 
-/// Follows no link, since one could have appeared while the question was open.
-fn locate_exactly(real: &Path) -> Located {
-    let how = OpenHow::new()
-        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
-        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    match (openat2(AT_FDCWD, real, how), real.parent(), real.file_name()) {
-        (Ok(found), ..) => Located::Existing(found.into()),
-        (Err(Errno::ENOENT), Some(parent), Some(name)) => {
-            openat2(AT_FDCWD, parent, how).map_or_else(Located::Unreachable, |folder| {
-                Located::Vacant { folder, name: name.into() }
-            })
-        }
-        (Err(errno), ..) => Located::Unreachable(errno),
+    pub(super) fn launch(
+        &self,
+        policy: &Policy,
+        request: &Request,
+        rule: Arc<Rule>,
+        Approved(extra): Approved,
+    ) -> Option<Ruling<Permit>> {
+        let launch = request.launch()?;
+        Some(match extra {
+            Some(extra) => {
+                policy.widened(&extra).decide_launch_under(&extra.attached_to(&rule), &launch)
+            }
+            None => {
+                lock(&self.rules).insert(request.clone(), rule.clone());
+                policy.decide_launch_under(&rule, &launch)
+            }
+        })
     }
 }

@@ -37,9 +37,9 @@ impl Gate {
     ) -> Result<()> {
         if decision.verdict == Verdict::Deny
             && let Some(approvals) = self.0.approvals.as_ref().filter(|_| may_approve)
-            && let Some(approved) = approvals.lock().await.plain(request).await
+            && self.ask(approvals, request).await.is_some()
         {
-            decision = approved.decision;
+            decision = Decision::allow(super::RULE);
         }
         let recorded = self.auditor().record_for(Some(child), || AuditEventKind::Decision {
             request: request.clone(),

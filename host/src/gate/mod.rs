@@ -4,76 +4,66 @@
 mod approval;
 mod audit;
 mod child;
+mod file;
 mod log;
 pub(crate) mod open;
 
 use std::sync::{Arc, Mutex};
 
+pub use approval::Approval;
 pub use audit::{AuditEvent, AuditEventKind};
 pub use child::Child;
 pub use log::AuditLog;
 
 pub(crate) use approval::{Approvals, Approver, approver};
 pub(crate) use audit::{Auditor, Observer};
+pub(crate) use file::Passed;
 
 use crate::base::error::{Result, fail};
 use crate::base::lock::lock;
-use crate::base::text;
-use crate::policy::{Access, Decision, GrantedFile, Permit, Policy, Request, Ruling, Verdict};
+use crate::policy::{Decision, Permit, Policy, Request, Ruling, Verdict};
+use approval::{Approved, RULE};
 
 /// One guest's gate. Clones share it.
 #[derive(Clone)]
 pub(crate) struct Gate(Arc<Inner>);
 
 struct Inner {
-    /// An approval can replace it with a wider one.
-    policy: Mutex<Policy>,
+    /// With how many of the approvals' lasting grants have been added to it.
+    policy: Mutex<(Policy, usize)>,
     auditor: Arc<Auditor>,
-    /// Held while a question is open, so that each is asked once.
-    approvals: Option<tokio::sync::Mutex<Approvals>>,
+    approvals: Option<Approvals>,
 }
 
 impl Gate {
     pub fn new(policy: Policy, auditor: Auditor, approvals: Option<Approvals>) -> Self {
-        let approvals = approvals.map(Into::into);
-        Self(Arc::new(Inner { policy: policy.into(), auditor: auditor.into(), approvals }))
+        Self(Arc::new(Inner { policy: (policy, 0).into(), auditor: auditor.into(), approvals }))
     }
 
+    /// The policy as it is now. An approval can replace it with a wider one.
     pub fn policy(&self) -> Policy {
-        lock(&self.0.policy).clone()
+        let (policy, applied) = &mut *lock(&self.0.policy);
+        if let Some(approvals) = &self.0.approvals {
+            approvals.widen(policy, applied);
+        }
+        policy.clone()
+    }
+
+    pub fn has_approver(&self) -> bool {
+        self.0.approvals.is_some()
     }
 
     pub fn auditor(&self) -> &Arc<Auditor> {
         &self.0.auditor
     }
 
-    pub async fn file(&self, access: Access, uri: &str) -> Result<GrantedFile> {
-        let request = Request::file(access, uri.into());
-        if let Some(cause) = request.malformation() {
-            fail!(InvalidArgument, "cannot open {}: {cause}", text::word(uri));
-        }
-        let policy = self.policy();
-        let mut ruling = policy.decide_file(access, uri);
-        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals) {
-            ruling = approvals.lock().await.file(&policy, access, uri).await.unwrap_or(ruling);
-        }
-        self.conclude(&request, ruling)
-    }
-
-    /// What a map grant says `uri` is. Having none is no denial, because `map` then reads.
-    pub fn mappable(&self, uri: &str) -> Result<Option<GrantedFile>> {
-        let ruling = self.policy().decide_file(Access::Map, uri);
-        if ruling.granted.is_none() {
-            return Ok(None);
-        }
-        self.conclude(&Request::Map(uri.into()), ruling).map(Some)
-    }
-
     pub async fn launch(&self, request: &Request) -> Result<Permit> {
-        let policy = self.policy();
-        let mut ruling = policy.decide_launch(request);
-        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals) {
-            ruling = approvals.lock().await.launch(&policy, request).await.unwrap_or(ruling);
+        let mut ruling = self.policy().decide_launch(request);
+        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals)
+            && let Some(rule) = approvals.rule_for(&self.policy(), request)
+            && let Some(approved) = self.ask(approvals, request).await
+        {
+            ruling = approvals.launch(&self.policy(), request, rule, approved).unwrap_or(ruling);
         }
         self.conclude(request, ruling)
     }
@@ -87,10 +77,20 @@ impl Gate {
     pub async fn settle(&self, request: &Request, decision: Decision) -> Result<()> {
         let granted = (decision.verdict == Verdict::Allow).then_some(());
         let mut ruling = Ruling { decision, granted };
-        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals) {
-            ruling = approvals.lock().await.plain(request).await.unwrap_or(ruling);
+        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals)
+            && self.ask(approvals, request).await.is_some()
+        {
+            ruling = Ruling::allow(RULE, ());
         }
         self.conclude(request, ruling)
+    }
+
+    async fn ask(&self, approvals: &Approvals, request: &Request) -> Option<Approved> {
+        let question = OpenQuestion { gate: self, request };
+        let describe = || format!("the approval of {request}");
+        let answer = crate::wait::on(describe, approvals.ask(request)).await;
+        std::mem::forget(question);
+        answer
     }
 
     fn conclude<T>(&self, request: &Request, Ruling { decision, granted }: Ruling<T>) -> Result<T> {
@@ -108,6 +108,19 @@ impl Gate {
             fail!(Denied, "{request}: the audit log cannot be written: {error}");
         }
         Ok(granted)
+    }
+}
+
+/// Records a denial if the guest is stopped while the embedder is still being asked.
+struct OpenQuestion<'a> {
+    gate: &'a Gate,
+    request: &'a Request,
+}
+
+impl Drop for OpenQuestion<'_> {
+    fn drop(&mut self) {
+        let denial = Decision::deny("the approval was cancelled before it was answered");
+        let _ = self.gate.conclude::<()>(self.request, denial.into());
     }
 }
 

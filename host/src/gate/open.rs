@@ -2,19 +2,20 @@
 
 use std::os::fd::OwnedFd;
 
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::{Mode, SFlag};
+use nix::fcntl::OFlag;
+use nix::sys::stat::SFlag;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC, fstatfs};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use crate::base::error::{Doing, Result, fail};
 use crate::base::{fd, text};
-use crate::policy::{GrantedFile, Located};
+use crate::policy::{GrantedFile, Place};
 
 /// A regular file, for reads at a position.
 pub(crate) fn for_reading(granted: &GrantedFile, uri: &str) -> Result<OwnedFd> {
     match granted {
-        GrantedFile::Path(located) => regular_file(located, OFlag::O_RDONLY, uri),
+        GrantedFile::Path(place) => regular_file(place, OFlag::O_RDONLY, uri),
         GrantedFile::Descriptor(grant) => {
             require_regular(&grant.fd, uri)?;
             grant.fd.try_clone().doing(text::word(uri))
@@ -22,31 +23,21 @@ pub(crate) fn for_reading(granted: &GrantedFile, uri: &str) -> Result<OwnedFd> {
     }
 }
 
-/// Opens a regular file. The type is checked first, so a FIFO or a device is never opened.
-pub(crate) fn regular_file(located: &Located, flags: OFlag, uri: &str) -> Result<OwnedFd> {
-    let opened = match located {
-        Located::Existing(found) => {
-            require_regular(found, uri)?;
-            fd::reopen(found, flags)
+/// Opens a regular file, or with `O_WRONLY` creates it. The type is checked first, so a FIFO or a
+/// device is never opened.
+pub(crate) fn regular_file(place: &Place, flags: OFlag, uri: &str) -> Result<OwnedFd> {
+    let doing = || format!("cannot open {}", text::word(uri));
+    if place.is_vacant() && flags.contains(OFlag::O_WRONLY) {
+        let create = OFlags::from_bits_retain(flags.bits() as u32) | OFlags::CREATE | OFlags::EXCL;
+        match place.open(create) {
+            // Another worker has just created it.
+            Err(Errno::EXIST) => {}
+            created => return created.map(|(file, _)| file).doing(doing()),
         }
-        Located::Vacant { folder, name } if flags.contains(OFlag::O_WRONLY) => {
-            let create = flags | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            match openat(folder, &**name, create, Mode::from_bits_truncate(0o666)) {
-                // Another worker has just created it, unless it is a link that leads nowhere.
-                Err(Errno::EEXIST) => {
-                    let look = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-                    match openat(folder, &**name, look, Mode::empty()) {
-                        Ok(found) if fd::is(&found, SFlag::S_IFREG) => fd::reopen(found, flags),
-                        _ => Err(Errno::EEXIST),
-                    }
-                }
-                created => created,
-            }
-        }
-        Located::Vacant { .. } => Err(Errno::ENOENT),
-        Located::Unreachable(errno) => Err(*errno),
-    };
-    opened.doing(format_args!("cannot open {}", text::word(uri)))
+    }
+    let (found, _) = place.pin().doing(doing())?;
+    require_regular(&found, uri)?;
+    fd::reopen(found, flags).doing(doing())
 }
 
 /// Files under `/proc` and `/sys` look regular, but misstate their size, can block, and include the

@@ -195,6 +195,15 @@ impl PolicyBuilder {
         self
     }
 
+    /// A policy file that says what was set here. Files that were added are not part of it, and
+    /// nothing is looked up on disk. It fails for a path that is not UTF-8.
+    pub fn into_toml(mut self) -> Result<String, PolicyError> {
+        let mut limits = Limits::default();
+        self.limit_changes.into_iter().for_each(|change| change(&mut limits));
+        self.spec.limits = (&limits).into();
+        self.spec.to_toml().map_err(|error| Origin::new("the policy").error(error))
+    }
+
     /// Resolves every path and program, and holds them open.
     pub fn build(self) -> Result<Policy, PolicyError> {
         let cwd = std::env::current_dir().map_err(|error| {
@@ -244,13 +253,11 @@ impl Resolved {
             Request::Map(uri) => (Access::Map, uri),
             _ => return case,
         };
-        // Under a renamed grant, the same text would name another file.
-        let mut unrenamed =
-            self.paths.iter().filter(|grant| !grant.is_renamed && grant.access.includes(access));
         if case.verdict == Verdict::Deny
             && self.file(access, uri).granted.is_none()
             && let Some(absolute) = Policy::path_of(uri).map(|path| folder.join(path))
-            && unrenamed.any(|grant| !grant.remainders(&absolute, &self.cwd).is_empty())
+            // Under a renamed grant, the same text would name another file.
+            && !self.paths.iter().any(|it| it.is_renamed && it.is_spelled_in(&absolute))
             && let Some(absolute) = absolute.to_str()
             && self.file(access, absolute).granted.is_some()
         {

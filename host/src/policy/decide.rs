@@ -6,14 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::sys::stat::SFlag;
+use rustix::fs::OFlags;
 
-use super::path::climbs;
 use super::uri::Location;
 use super::{
-    Access, Decision, DescriptorGrant, Launch, Located, Policy, Request, Resolved, Rule, RunRule,
+    Access, Decision, DescriptorGrant, Launch, PathRequest, PathRuling, Place, Policy, Request,
+    Resolved, Rule, RunRule,
 };
-use crate::base::{fd, text};
+use crate::base::text;
 
 /// A decision, and what it gives access to if it is an allowance.
 pub(crate) struct Ruling<T> {
@@ -39,7 +39,7 @@ impl<T> From<Decision> for Ruling<T> {
 
 /// A file that may be opened.
 pub(crate) enum GrantedFile {
-    Path(Located),
+    Path(Box<Place>),
     Descriptor(DescriptorGrant),
 }
 
@@ -101,7 +101,9 @@ impl Policy {
 impl Resolved {
     pub fn file(&self, access: Access, uri: &str) -> Ruling<GrantedFile> {
         match Location::parse(uri) {
-            Ok(Location::Path(path)) => self.path(access, &path).map(GrantedFile::Path),
+            Ok(Location::Path(path)) => {
+                self.plain_path(access, &path).map(|place| GrantedFile::Path(place.into()))
+            }
             Ok(Location::Descriptor(number)) => {
                 self.descriptor(access, number).map(GrantedFile::Descriptor)
             }
@@ -128,52 +130,9 @@ impl Resolved {
         }
     }
 
-    fn path(&self, access: Access, path: &Path) -> Ruling<Located> {
-        let mut candidates: Vec<_> = self
-            .paths
-            .iter()
-            .filter(|grant| grant.access.includes(access))
-            .flat_map(|grant| {
-                grant.remainders(path, &self.cwd).into_iter().map(move |rest| (grant, rest))
-            })
-            .collect();
-        // The most specific grant first.
-        candidates.sort_by_key(|(_, rest)| rest.components().count());
-
-        let (mut missing, mut left) = (None, None);
-        for (grant, rest) in &candidates {
-            match grant.locate(rest) {
-                Some(found @ Located::Existing(_)) => return Ruling::allow(&grant.origin, found),
-                Some(nothing) => missing = missing.or(Some(Ruling::allow(&grant.origin, nothing))),
-                None => left = left.or(Some((grant, rest))),
-            }
-        }
-        missing.unwrap_or_else(|| {
-            let denial = match left {
-                Some((grant, rest)) if climbs(rest) => {
-                    Decision::deny("`..` leaves the granted folder").by(&grant.origin)
-                }
-                Some((grant, _)) => {
-                    Decision::deny("a link leaves the granted folder").by(&grant.origin)
-                }
-                None => Decision::deny(format!("no {} grant covers it", access.name())),
-            };
-            // With a read grant the file would load, but quietly stop being mapped.
-            let was_mappable = left.is_some_and(|(grant, _)| grant.access == Access::Map);
-            let needed = if was_mappable { Access::Map } else { access };
-            denial.granted_by(self.path_flag(needed, path)).into()
-        })
-    }
-
-    fn path_flag(&self, access: Access, path: &Path) -> String {
-        // A file that is yet to be created cannot be granted by itself.
-        let grantable = match path.parent() {
-            Some(folder) if access == Access::Write && !self.cwd.join(path).exists() => {
-                if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
-            }
-            _ => path,
-        };
-        format!("--allow-{} {}", access.name(), text::path(grantable))
+    fn plain_path(&self, access: Access, path: &Path) -> Ruling<Place> {
+        let PathRuling { decision, outcome, .. } = self.path(&PathRequest::plain(access, path));
+        Ruling { decision: Decision { is_probe: false, ..decision }, granted: outcome.ok() }
     }
 
     pub fn launch(&self, launch: &Launch<'_>) -> Ruling<Permit> {
@@ -235,15 +194,17 @@ impl Resolved {
                     .into();
             }
             (Some(dir), None) => {
-                let ruling = self.path(Access::Read, Path::new(dir));
+                // Being there shows a child no more than a listing would.
+                let ruling = self.plain_path(Access::List, Path::new(dir));
                 Some(match ruling.granted {
-                    Some(Located::Existing(found)) if fd::is(&found, SFlag::S_IFDIR) => Ok(found),
-                    Some(Located::Existing(_)) => Err(Errno::ENOTDIR),
-                    Some(Located::Vacant { .. }) => Err(Errno::ENOENT),
-                    Some(Located::Unreachable(errno)) => Err(errno),
+                    Some(place) => match place.open(OFlags::PATH | OFlags::DIRECTORY) {
+                        Ok((folder, _)) => Ok(folder.into()),
+                        Err(errno) => Err(Errno::from_raw(errno.raw_os_error())),
+                    },
                     None => {
                         let reason = Some("no grant covers the working directory".into());
-                        return Decision { reason, ..ruling.decision }.into();
+                        let remedy = self.plain_path(Access::Read, Path::new(dir)).decision.remedy;
+                        return Decision { reason, remedy, ..ruling.decision }.into();
                     }
                 })
             }

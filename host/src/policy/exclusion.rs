@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::origin::{Origin, PolicyError};
+use super::place::{Guarded, identity};
 use super::{Access, PathGrant};
 
 #[derive(Clone, Debug)]
@@ -34,6 +35,21 @@ impl Exclusion {
         let links = links_on_the_way(&base.join(typed));
         Ok(Self { denied, real, links, held, is_dir, is_required: true, origin })
     }
+
+    /// Neither these nor any folder above them may be renamed or removed.
+    pub(super) fn guarded_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.links.iter().chain([&self.real])
+    }
+}
+
+pub(super) fn guarded(exclusions: &[Exclusion]) -> Arc<Guarded> {
+    let paths = exclusions.iter().flat_map(Exclusion::guarded_paths).flat_map(|it| it.ancestors());
+    let identify = |path: &Path| Some((identity(&rustix::fs::lstat(path).ok()?), path.to_owned()));
+    let mut guarded = Guarded::from_iter(paths.filter_map(identify));
+    // If two exclusions are hard links to one file, the stricter one names it.
+    let strict = exclusions.iter().filter(|exclusion| exclusion.denied == Access::Read);
+    guarded.extend(strict.filter_map(|exclusion| identify(&exclusion.real)));
+    guarded.into()
 }
 
 /// Where each link is that resolving `path` follows. The path is known to resolve, so this ends.

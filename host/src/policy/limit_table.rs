@@ -42,16 +42,17 @@ macro_rules! with_limit_table {
             /// Open descriptors (`RLIMIT_NOFILE`). Default: 1024.
             child_files: Option<u64> = Some(1024), Optional<Count<u64>>, "child-files",
                 "max-child-files", "Open descriptors for each child process [default: 1024]";
-            /// Processes and threads of the whole user, at which it can no longer fork
-            /// (`RLIMIT_NPROC`). The kernel exempts root. Default: none.
+            /// Processes and threads that the children of one rule may have in a private view
+            /// (`RLIMIT_NPROC`). Without a view it counts all of the user's. The kernel exempts root.
+            /// Default: 4096 in a view, and otherwise none.
             child_processes: Option<u64> = None, Optional<Count<u64>>, "child-processes",
                 "max-child-processes",
-                "How many processes your user may have before a child can no longer fork";
+                "Processes and threads that children may have [default: 4096 in a private view]";
         }
     };
 }
 
-const UNLIMITED: &str = "unlimited";
+pub const UNLIMITED: &str = "unlimited";
 
 /// How a limit's value is written.
 pub trait Unit {
@@ -64,7 +65,6 @@ pub trait Unit {
     fn parse(text: &str) -> Result<Self::Value, &'static str>;
 
     /// The value in bytes, seconds or units, and as people write it. None if it is not set.
-    #[allow(dead_code, reason = "only the command uses it")]
     fn describe(value: &Self::Value) -> Option<(serde_json::Value, String)>;
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::limit_table::{Count, Optional, Size, Time, Unit};
+use super::limit_table::{Count, Optional, Size, Time, UNLIMITED, Unit};
 use super::origin::{PolicyError, Sources, Stated};
 
 macro_rules! define_limits {
@@ -36,6 +36,17 @@ macro_rules! define_limits {
             $(#[serde(rename = $key)] $field: Option<Stated<toml::Value>>,)*
         }
 
+        /// States the limits that differ from the defaults.
+        impl From<&Limits> for LimitsSpec {
+            fn from(limits: &Limits) -> Self {
+                let defaults = Limits::default();
+                Self {
+                    $($field: (limits.$field != defaults.$field)
+                        .then(|| write::<$unit>(&limits.$field).into()),)*
+                }
+            }
+        }
+
         impl LimitsSpec {
             pub(super) fn apply(
                 &self,
@@ -59,5 +70,15 @@ fn parse<U: Unit>(value: &toml::Value) -> Result<U::Value, &'static str> {
         toml::Value::Integer(count) if U::NAME == "N" => U::parse(&count.to_string()),
         // A bare number has no unit. Nothing parses as empty text, so this gives the unit's advice.
         _ => U::parse(""),
+    }
+}
+
+/// The value as people write it, unless that would round it.
+fn write<U: Unit>(value: &U::Value) -> toml::Value {
+    let Some((number, text)) = U::describe(value) else { return UNLIMITED.into() };
+    match number.as_i64() {
+        Some(count) if U::NAME == "N" => count.into(),
+        _ if U::parse(&text).as_ref() == Ok(value) => text.into(),
+        _ => number.to_string().into(),
     }
 }

@@ -8,6 +8,7 @@ mod limit_table;
 
 mod builder;
 mod decide;
+mod decide_path;
 mod descendant;
 mod descriptor;
 mod exclusion;
@@ -18,8 +19,10 @@ pub(crate) mod net;
 mod origin;
 mod path;
 mod pattern;
+mod place;
 #[cfg(feature = "mpi")]
 mod reach;
+mod readings;
 mod request;
 mod resolve;
 mod rule;
@@ -28,6 +31,8 @@ pub(crate) mod spec;
 mod summary;
 pub(crate) mod system;
 mod uri;
+mod walk;
+mod widen;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -42,11 +47,14 @@ pub use spec::PrivateView;
 pub use summary::Grant;
 
 pub(crate) use decide::{GrantedFile, Permit, Ruling};
+pub(crate) use decide_path::PathRuling;
 pub(crate) use descriptor::DescriptorGrant;
 pub(crate) use exclusion::Exclusion;
 pub(crate) use hazards::{overlap, real_path};
 pub(crate) use origin::Origin;
-pub(crate) use path::{Access, Located, PathGrant};
+pub(crate) use path::{Access, PathGrant};
+pub(crate) use place::{Folder, Found, Place, file_type};
+pub(crate) use readings::{Operation, PathRequest, Start};
 pub(crate) use request::Launch;
 pub(crate) use rule::Rule;
 pub(crate) use system::{CHILD_PATH, system_grants};
@@ -67,6 +75,7 @@ struct Resolved {
     /// For children alone.
     executable: Vec<PathGrant>,
     exclusions: Vec<Exclusion>,
+    guarded: Arc<place::Guarded>,
     descriptors: BTreeMap<u32, DescriptorGrant>,
     net: Vec<net::NetGrant>,
     rules: Vec<Arc<Rule>>,
@@ -144,6 +153,10 @@ impl Policy {
         self.0.paths.iter().chain(&self.0.executable).chain(&rule.paths).chain([&rule.program])
     }
 
+    pub(crate) fn guest_paths(&self) -> impl Iterator<Item = &PathGrant> {
+        self.0.paths.iter()
+    }
+
     pub(crate) fn exclusions(&self) -> &[Exclusion] {
         &self.0.exclusions
     }
@@ -153,6 +166,7 @@ impl Policy {
         let exclusion = Exclusion::new(Access::Write, folder, self.cwd(), Origin::new(what))?;
         let mut resolved = Resolved::clone(&self.0);
         resolved.exclusions.push(Exclusion { is_required: false, ..exclusion });
+        resolved.guarded = exclusion::guarded(&resolved.exclusions);
         Ok(Self(resolved.into()))
     }
 

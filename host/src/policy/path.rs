@@ -1,19 +1,15 @@
-//! Path grants. A name only picks the grant: the kernel resolves the rest beneath a held descriptor.
+//! Path grants, each a descriptor that is held from when the policy loads, and its names.
 
-use std::ffi::OsString;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use nix::sys::stat::{SFlag, fstat};
+use nix::sys::stat::SFlag;
 
 use super::{Origin, PolicyError};
 use crate::base::{fd, text};
-
-/// The kernel gives up on a `..` that races any rename on the machine, and asks for another try.
-const RESOLVE_ATTEMPTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -48,26 +44,13 @@ pub(crate) struct PathGrant {
     /// What the guest calls it.
     pub name: PathBuf,
     /// Every spelling that picks this grant.
-    spellings: Vec<PathBuf>,
+    pub(super) spellings: Vec<PathBuf>,
     pub is_renamed: bool,
     /// Where it was when the policy loaded, with no links.
     pub real: PathBuf,
     pub held: Arc<OwnedFd>,
     pub is_dir: bool,
     pub origin: Origin,
-}
-
-/// What a path turned out to name.
-#[derive(Debug)]
-pub(crate) enum Located {
-    Existing(Arc<OwnedFd>),
-    /// Nothing yet, in a folder that exists.
-    Vacant {
-        folder: OwnedFd,
-        name: OsString,
-    },
-    /// It is within the grant, but leads nowhere.
-    Unreachable(Errno),
 }
 
 impl PathGrant {
@@ -95,10 +78,11 @@ impl PathGrant {
         let real = fd::location(&held)
             .map_err(|error| origin.error(format_args!("Lockgate needs /proc mounted: {error}")))?;
         let is_dir = fd::is(&held, SFlag::S_IFDIR);
-        let spellings = match alias {
+        let mut spellings = match alias {
             Some(alias) => vec![without_dots(alias)],
             None => vec![without_dots(typed), without_dots(&absolute), real.clone()],
         };
+        spellings.dedup();
         let name = alias.unwrap_or(typed).into();
         let is_renamed = alias.is_some();
         Ok(Self { access, name, spellings, is_renamed, real, held: held.into(), is_dir, origin })
@@ -119,89 +103,36 @@ impl PathGrant {
         names
     }
 
-    /// The rest of `path` after each spelling that it starts with.
-    pub(super) fn remainders(&self, path: &Path, cwd: &Path) -> Vec<PathBuf> {
-        // A new name exists only for the guest, whose own working directory is the root.
-        let cwd = if self.is_renamed { Path::new("/") } else { cwd };
-        let forms = [without_dots(path), without_dots(&cwd.join(path))];
-        let mut found = Vec::new();
-        for form in &forms {
-            for spelling in self.spellings.iter().filter(|s| s.is_absolute() == form.is_absolute())
-            {
-                if let Ok(rest) = form.strip_prefix(spelling)
-                    && (self.is_dir || rest.as_os_str().is_empty())
-                    && !found.iter().any(|known| known == rest)
-                {
-                    found.push(rest.to_owned());
-                }
-            }
-        }
-        found
+    /// Whether `path` starts with one of this grant's names.
+    pub(super) fn is_spelled_in(&self, path: &Path) -> bool {
+        self.spellings.iter().any(|name| name.has_root() && path.starts_with(name))
     }
-
-    /// What `rest` names beneath this grant, or none if it leads outside.
-    pub(super) fn locate(&self, rest: &Path) -> Option<Located> {
-        if rest.as_os_str().is_empty() {
-            return Some(Located::Existing(self.held.clone()));
-        }
-        let errno = match beneath(&self.held, rest, ResolveFlag::empty(), OFlag::empty()) {
-            Ok(found) => return Some(Located::Existing(found.into())),
-            Err(Errno::EXDEV) => return None,
-            Err(errno) => errno,
-        };
-        if let (Errno::ENOENT, Some(parent), Some(name)) = (errno, rest.parent(), rest.file_name())
-            && let Ok(folder) =
-                beneath(&self.held, parent, ResolveFlag::empty(), OFlag::O_DIRECTORY)
-        {
-            return Some(Located::Vacant { folder, name: name.into() });
-        }
-        // The kernel stopped early, so it has not vouched for a later `..`.
-        (!climbs(rest)).then_some(Located::Unreachable(errno))
-    }
-
-    /// Whether `file` is this very grant or lies beneath it, as the kernel sees them now.
-    pub fn contains(&self, file: &OwnedFd) -> bool {
-        if fd::same_file(&self.held, file) {
-            return true;
-        }
-        let (Ok(root), Ok(place)) = (fd::location(&self.held), fd::location(file)) else {
-            return false;
-        };
-        let is_unlinked = fstat(file).is_ok_and(|stat| stat.st_nlink == 0);
-        self.is_dir
-            && place.strip_prefix(root).is_ok_and(|rest| {
-                is_unlinked
-                    || beneath(
-                        &self.held,
-                        rest,
-                        ResolveFlag::RESOLVE_NO_SYMLINKS,
-                        OFlag::O_NOFOLLOW,
-                    )
-                    .is_ok_and(|found| fd::same_file(found, file))
-            })
-    }
-}
-
-pub(super) fn climbs(path: &Path) -> bool {
-    path.components().any(|part| part == Component::ParentDir)
 }
 
 fn without_dots(path: &Path) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }
 
-fn beneath(
-    root: &OwnedFd,
-    rest: &Path,
-    resolve: ResolveFlag,
-    flags: OFlag,
-) -> nix::Result<OwnedFd> {
-    let how = OpenHow::new()
-        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC | flags)
-        .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_MAGICLINKS | resolve);
-    let rest = if rest.as_os_str().is_empty() { Path::new(".") } else { rest };
-    std::iter::repeat_with(|| openat2(root, rest, how))
-        .take(RESOLVE_ATTEMPTS)
-        .find(|attempt| !matches!(attempt, Err(Errno::EAGAIN)))
-        .unwrap_or(Err(Errno::EAGAIN))
+pub(super) fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+/// Whether the real path `inner` is `outer` or lies beneath it.
+pub(super) fn is_within(inner: &Path, outer: &Path) -> bool {
+    let outer = bytes(outer);
+    bytes(inner)
+        .strip_prefix(outer)
+        .is_some_and(|rest| outer == b"/" || matches!(rest, [] | [b'/', ..]))
+}
+
+/// What follows `name` in `path`, if that starts with it. Slashes and `.` before each part of the name
+/// do not count, and what follows keeps its own.
+pub(super) fn strip_name<'a>(mut path: &'a [u8], name: &Path) -> Option<&'a [u8]> {
+    for part in bytes(name).split(|&byte| byte == b'/').filter(|part| !part.is_empty()) {
+        while let Some(rest) = path.strip_prefix(b"/").or_else(|| path.strip_prefix(b"./")) {
+            path = rest;
+        }
+        path = path.strip_prefix(part).filter(|rest| matches!(rest, [] | [b'/', ..]))?;
+    }
+    Some(path)
 }

@@ -5,7 +5,7 @@ use std::env::{self, VarError};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::exclusion::Exclusion;
+use super::exclusion::{Exclusion, guarded};
 use super::origin::{Origin, PolicyError, Sources, Stated};
 use super::rule::check_variable;
 use super::spec::{Renaming, Spec, Variables};
@@ -115,6 +115,7 @@ impl Resolved {
                 self.exclusions.push(Exclusion::new(denied, &path.value, base, origin)?);
             }
         }
+        self.guarded = guarded(&self.exclusions);
         Ok(())
     }
 

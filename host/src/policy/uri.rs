@@ -21,6 +21,9 @@ impl Location {
             return Err("it is longer than 4096 bytes");
         }
         let path = match text.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) {
+            _ if text.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("file:/")) => {
+                file_uri_path(text)?
+            }
             None => text.as_bytes().to_vec(),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("fd") => {
                 return rest
@@ -30,7 +33,6 @@ impl Location {
                     .map(Self::Descriptor)
                     .ok_or("a descriptor is written fd:///N, as in fd:///3");
             }
-            Some((scheme, _)) if scheme.eq_ignore_ascii_case("file") => file_uri_path(text)?,
             Some(_) => return Err("the only schemes are file:// and fd://"),
         };
         if path.is_empty() || path.contains(&0) {
@@ -43,7 +45,8 @@ impl Location {
 fn file_uri_path(text: &str) -> Result<Vec<u8>, &'static str> {
     let uri =
         Iri::parse(text).map_err(|_| "it is not a valid URI: write a space as %20 and % as %25")?;
-    if uri.authority().is_some_and(|host| !matches!(host.as_str(), "" | "localhost")) {
+    let host = uri.authority().map_or("", |host| host.as_str());
+    if !host.is_empty() && !host.eq_ignore_ascii_case("localhost") {
         return Err("a file URI names no host: write file:///PATH");
     }
     if uri.has_query() || uri.has_fragment() {
@@ -63,6 +66,9 @@ mod tests {
         assert_eq!(Location::parse("./odd://name"), path("./odd://name"));
         assert_eq!(Location::parse("file:///a%20b/é/../c"), path("/a b/é/../c"));
         assert_eq!(Location::parse("file://localhost/a"), path("/a"));
+        assert_eq!(Location::parse("file://LOCALHOST/a"), path("/a"));
+        assert_eq!(Location::parse("FILE:/a%20b"), path("/a b"));
+        assert_eq!(Location::parse("file:a"), path("file:a"));
         assert_eq!(Location::parse("fd:///3"), Ok(Location::Descriptor(3)));
     }
 

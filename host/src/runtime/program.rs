@@ -10,9 +10,12 @@ use super::invocation::{ComponentCall, ModuleCall, show};
 use super::load_error::LoadError;
 use super::store::StoreData;
 use crate::bind::Waiting;
+use crate::embed::LockgateCtx;
 use crate::embed::link_imports;
+use crate::preview1::{self, Preview1};
 
-pub(super) type WorkerData = StoreData<()>;
+/// Only a module has the state of preview 1.
+pub(super) type WorkerData = StoreData<Option<Preview1>>;
 
 #[derive(Clone)]
 pub(super) enum Program {
@@ -42,13 +45,26 @@ impl Program {
     }
 
     fn from_module(module: &Module, call: Option<&str>) -> Result<Self, LoadError> {
-        let linker = wasmtime::Linker::new(module.engine());
-        let linked = linker.instantiate_pre(module).map_err(|error| LoadError::unlinked(&error))?;
+        let mut linker = wasmtime::Linker::new(module.engine());
+        let linked = preview1::link(&mut linker, |data: &mut WorkerData| {
+            data.state_mut().as_mut().expect("a module's worker is given this state")
+        });
+        let linked = linked
+            .and_then(|()| linker.instantiate_pre(module))
+            .map_err(|error| LoadError::unlinked(&error))?;
         let call = match call {
             Some(call) => ModuleCall::parse(module, call)?,
             None => ModuleCall::parse(module, "_start()").or(Err(LoadError::NotACommand))?,
         };
         Ok(Self::Module(linked, call))
+    }
+
+    /// The state that an instance needs beside Lockgate's own.
+    pub fn state(&self, ctx: &LockgateCtx, args: &[String]) -> Option<Preview1> {
+        matches!(self, Self::Module(..)).then(|| {
+            let (files, policy) = (ctx.states.files.files.clone(), ctx.common.gate.policy());
+            Preview1::new(files, &policy, &ctx.stdio, ctx.common.cancel.clone(), args)
+        })
     }
 
     /// Returns the exit status, and sets `has_started` once there is an instance.

@@ -82,7 +82,7 @@ impl<T: Send> Sandbox<T> {
         let SandboxSetup { runtime, args, alarm, team_can_write, memory_used, waiting } = setup;
         let mut wasi = WasiCtx::builder();
         wasi.args(args).allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-        lockgate.configure_wasi(&mut wasi)?;
+        lockgate.connect_streams_and_env(&mut wasi);
 
         #[expect(unsafe_code)]
         // SAFETY: `Runtime` configured this engine so that memories neither move nor are reused, and

@@ -22,6 +22,7 @@ use crate::base::text;
 use crate::bind::{Waiting, cancelled};
 use crate::embed::LockgateCtx;
 use crate::memory::Alarm;
+use crate::preview1::Preview1;
 use crate::wait;
 
 pub(super) struct Worker {
@@ -120,7 +121,7 @@ impl Role {
         self.announce(sandbox.0.data(), conclusion)
     }
 
-    fn prepare(&self, ctx: LockgateCtx) -> Result<Sandbox<()>, String> {
+    fn prepare(&self, ctx: LockgateCtx) -> Result<Sandbox<Option<Preview1>>, String> {
         if let Some(cpu) = self.cpu {
             pin_to(cpu).map_err(|errno| format!("cannot pin it to CPU {cpu}: {}", errno.desc()))?;
         }
@@ -137,7 +138,8 @@ impl Role {
             memory_used: self.probe.memory_used.clone(),
             waiting: Waiting::ParkThread,
         };
-        Sandbox::new(setup, ctx, ()).map_err(|error| error.to_string())
+        let state = self.group.guest.program.state(&ctx, &self.group.args);
+        Sandbox::new(setup, ctx, state).map_err(|error| error.to_string())
     }
 
     fn execute_or_freeze(

@@ -18,11 +18,22 @@ const MAX_TRANSFER: usize = 256 << 10;
 /// A guest this far ahead of its stream is writing without permission.
 const MAX_BACKLOG: u64 = 64 << 20;
 
+type AndIsTerminal<S> = (Box<S>, bool);
+
 impl Stdio {
     pub fn connect(&self, wasi: &mut WasiCtxBuilder) {
         wasi.stdin(Stdin(self.stdin.clone()))
             .stdout(self.stdout.clone())
             .stderr(self.stderr.clone());
+    }
+
+    /// Stdin, and stdout and stderr, each with whether it is a terminal.
+    pub fn wasi_streams(
+        &self,
+    ) -> (AndIsTerminal<dyn InputStream>, [AndIsTerminal<dyn OutputStream>; 2]) {
+        let stdin = Stdin(self.stdin.clone());
+        let outputs = [&self.stdout, &self.stderr].map(|it| (it.p2_stream(), it.is_terminal()));
+        ((stdin.p2_stream(), stdin.is_terminal()), outputs)
     }
 }
 

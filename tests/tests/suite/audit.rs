@@ -22,7 +22,7 @@ fn format_version_1_has_a_line_for_each_decision_and_each_childs_end() {
     }
     let shell = ["shell", "exit 3"];
     let expected = json!([
-        { "event": "decision", "request": ["read", "a"], "verdict": "deny", "rule": "default", "reason": "no read grant covers it" },
+        { "event": "decision", "request": ["read", "a"], "op": "open", "path": dir.path("a"), "verdict": "deny", "rule": "default", "reason": "no read grant covers it" },
         { "event": "decision", "request": shell, "verdict": "allow", "rule": "--allow-shell" },
         { "event": "child-end", "request": shell, "status": "code 3" },
     ]);

@@ -23,9 +23,8 @@ fn describe(dir: &Dir) -> Value {
 
 #[test]
 fn dumps_of_real_machines_give_their_expected_values() {
-    let beside = || repository().join("../shared/machines");
-    let dumps = std::env::var_os("LOCKGATE_MACHINES").map_or_else(beside, PathBuf::from);
-    if !available("the machine dumps (LOCKGATE_MACHINES)", dumps.is_dir()) {
+    let dumps = lockgate_tests::shared_data("machines");
+    if !available("the machine dumps", dumps.is_dir()) {
         return;
     }
     let paths = fs::read_dir(dumps).unwrap().map(|entry| entry.unwrap().path());

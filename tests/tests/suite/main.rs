@@ -14,6 +14,7 @@ mod failures;
 mod files;
 mod generate;
 mod kernels;
+mod languages;
 mod layers;
 mod lifetime;
 mod loader;

@@ -14,9 +14,12 @@ fn each_test_that_the_security_page_cites_exists() {
     let cited = Vec::from_iter(page.split('`').filter_map(|code| code.split_once("::")));
     assert!(cited.len() > 20);
     for (module, test) in cited {
-        let source =
-            fs::read_to_string(repository().join(format!("tests/tests/suite/{module}.rs")));
-        assert!(source.unwrap().contains(&format!("fn {test}()")), "{module}::{test}");
+        let module = repository().join("tests/tests/suite").join(module);
+        let in_folder = fs::read_dir(&module).into_iter().flatten().map(|it| it.unwrap().path());
+        let files = in_folder.chain([module.with_extension("rs")]);
+        let source: String = files.filter_map(|file| fs::read_to_string(file).ok()).collect();
+        let test = test.rsplit("::").next().unwrap();
+        assert!(source.contains(&format!("fn {test}()")), "{}::{test}", module.display());
     }
 }
 

@@ -1,6 +1,7 @@
 //! The policy file and `lockgate check`.
 
-use lockgate_tests::{Dir, Running};
+use lockgate::{Policy, Run, RunRule};
+use lockgate_tests::{Dir, Running, guest};
 use serde_json::json;
 
 /// Every key of format version 1. Later versions must go on reading it.
@@ -64,7 +65,7 @@ fn a_policy_works_from_any_folder_and_its_rule_widens_only_the_child() {
     assert_eq!(run("run --env SEED 7 convert convert.sh data/a").ok(), "TEXT\n17\n");
     assert_eq!(run("load data/a then load job/data/a").ok(), "text\ntext\n");
     run("load job/logs/last").denied("--allow-read");
-    run("shell 'cat job/logs/last'").ends(1, "Permission denied");
+    run("shell 'cat job/logs/last'").ends(1, "cat: job/logs/last: ");
     run("run --dir data convert convert.sh a").ends(1, "pins the working directory");
     assert_eq!(run("write /tmp/a x then load /tmp/a").ok(), dir.read("job/scratch/a"));
     dir.lockgate("run --policy job/p.toml --allow-read job/logs @probe load job/logs/last").ok();
@@ -83,7 +84,7 @@ fn check_lists_every_grant_and_runs_the_expectations() {
     let limits = json!({
         "memory": 1 << 30, "timeout": 30.0, "shared": 1 << 20, "children": 9, "handles": 100,
         "child-memory": 2u64 << 30, "child-cpu": 60.0, "child-file-size": 1_000_000, "child-files": 64,
-        "child-processes": 5000,
+        "child-processes": 5000, "write": null,
     });
     assert_eq!(review["limits"], limits);
     let implicit =
@@ -92,7 +93,7 @@ fn check_lists_every_grant_and_runs_the_expectations() {
 
     let broken = dir.lockgate("check --policy job/p.toml --allow-write job/data");
     let text = broken.ends(1, "").text();
-    assert!(text.contains("FAILED job/p.toml:42: expected deny, got allow write /"), "{text}");
+    assert!(text.contains("FAILED job/p.toml:42: expected deny, got allow write "), "{text}");
     assert!(text.contains("5 passed, 1 failed") && text.contains("/etc/passwd"), "{text}");
 }
 
@@ -103,7 +104,7 @@ fn check_answers_as_a_run_does() {
     for (request, attempt, rule) in [
         ("read data/a", "load data/a", "job/p.toml:2"),
         ("read data/missing", "load data/missing", "job/p.toml:2"),
-        ("read data/out", "load data/out", "job/p.toml:2"),
+        ("read data/out", "load data/out", "job/p.toml:4"),
         ("read data/../convert.sh", "load data/../convert.sh", "job/p.toml:2"),
         ("write out/new", "write out/new x", "job/p.toml:3"),
         ("write model", "write model x", "default"),
@@ -200,4 +201,42 @@ fn check_warns_of_write_grants_that_reach_too_far() {
     dir.file("child.toml", "version = 1\n[[run]]\nprogram = 'cat'\nwrite = ['job']");
     with_cache("run --policy child.toml @plain hello").ends(125, "covers the code cache");
     with_cache("run --allow-write job/out @plain hello").ok();
+}
+
+#[test]
+fn a_builder_writes_a_file_that_means_the_same() {
+    let dir = project();
+    let builder = || {
+        let rule = RunRule::new("cat").args(["*"]).may_run([""; 0]).read(dir.path("job/logs"));
+        let builder =
+            Policy::builder().read(dir.path("job/data")).dir_ro(dir.path("job/out"), "/a \"b\"");
+        let builder = builder.deny_write(dir.path("job/data/a")).run(rule).shell().child_env("A=1");
+        builder.team_names([""; 0]).limits(|limits| {
+            limits.memory = (64 << 20) + 1;
+            limits.timeout = Some(std::time::Duration::from_millis(1500));
+            limits.child_files = Some(u64::MAX);
+            limits.handles = 7;
+        })
+    };
+    dir.file("written.toml", builder().into_toml().unwrap());
+    let (built, read) =
+        (builder().build().unwrap(), Policy::from_file(dir.path("written.toml")).unwrap());
+    let granted = |policy: &Policy| {
+        Vec::from_iter(policy.grants().into_iter().map(|it| (it.holder, it.kind, it.target)))
+    };
+    assert_eq!(granted(&read), granted(&built));
+    assert_eq!(read.limits(), built.limits());
+}
+
+#[test]
+fn the_librarys_errors_name_keys_and_give_their_cause() {
+    let error = Policy::builder().read("/no/such").build().unwrap_err();
+    assert!(error.to_string().starts_with("read /no/such: "), "{error}");
+    let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::NotFound);
+
+    let policy = Policy::builder().limits(|limits| limits.memory = 8 << 20).build().unwrap();
+    let report = Run::new(&guest("plain"), &policy).args(["hoard", "16"]).run().unwrap();
+    let said = report.outcome.to_string();
+    assert!(said.contains("the `memory` limit") && !said.contains("--max"), "{said}");
 }

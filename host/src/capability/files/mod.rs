@@ -1,22 +1,70 @@
-//! WASI's files.
+//! WASI's files, behind the gate.
+//!
+//! [`Files`] and [`Descriptor`] do the work, in Linux's terms. `binding` and `streams` present them
+//! as `wasi:filesystem`, and preview 1 has its own way in.
 
-use std::io;
+mod binding;
+mod convert;
+mod descriptor;
+mod file;
+mod listing;
+mod paths;
+mod stock;
+mod streams;
 
-use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
+use std::sync::{Arc, Weak};
 
-use crate::base::error::{Doing, Result};
-use crate::base::{fd, text};
-use crate::policy::Policy;
+use wasmtime::component::Linker;
 
-/// Gives wasmtime-wasi's own filesystem the policy's folders.
-pub(crate) fn preopen_folders(policy: &Policy, wasi: &mut WasiCtxBuilder) -> Result<()> {
-    for (grant, may_write) in policy.folders() {
-        let permissions = if may_write { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
-        for name in grant.wasi_names() {
-            wasi.preopened_dir(fd::proc_path(&grant.held), name, permissions)
-                .map_err(io::Error::other)
-                .doing(format_args!("cannot open {}", text::path(&grant.name)))?;
-        }
+pub(crate) use descriptor::{Descriptor, Metadata};
+pub(crate) use file::File;
+pub(crate) use listing::Listing;
+pub(crate) use paths::At;
+pub(crate) use stock::preopen_folders;
+
+use crate::base::usage::Usage;
+use crate::base::write_budget::WriteBudget;
+use crate::bind::{Has, Setup, Waiting};
+use crate::gate::Gate;
+
+/// What one guest's file calls need. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Files {
+    gate: Gate,
+    usage: Arc<Usage>,
+    budget: Arc<WriteBudget>,
+}
+
+pub(crate) struct State {
+    pub files: Files,
+    /// By their place in WASI's table, the streams that are on files.
+    cursors: Vec<Weak<streams::Cursor>>,
+    last_stat: Option<binding::LastStat>,
+    has_skipped_a_name: bool,
+}
+
+impl Files {
+    /// Whether an embedder could allow what the policy does not.
+    pub fn may_be_approved(&self) -> bool {
+        self.gate.has_approver()
     }
-    Ok(())
+}
+
+impl State {
+    pub fn new(setup: &Setup) -> Self {
+        let policy = setup.gate.policy();
+        let budget = WriteBudget::of(&setup.team.shared, policy.limits().write, policy.wording());
+        let files = Files { gate: setup.gate.clone(), usage: setup.usage.clone(), budget };
+        Self { files, cursors: Vec::new(), last_stat: None, has_skipped_a_name: false }
+    }
+}
+
+/// Defines `wasi:filesystem`, and the reads and writes of `wasi:io/streams` anew. The linker must
+/// have `wasi:io` already, and allow shadowing.
+pub(crate) fn link<T: Has<State>>(
+    linker: &mut Linker<T>,
+    waiting: Waiting,
+) -> wasmtime::Result<()> {
+    binding::link(linker, waiting)?;
+    streams::link(linker, waiting)
 }

@@ -9,7 +9,7 @@ use crate::base::fd;
 use crate::bind::{Binder, Fill, Filled, Has, Reply, Setup, View, Waiting};
 use crate::gate::open;
 use crate::memory::OpenFile;
-use crate::policy::{Access, GrantedFile, Located};
+use crate::policy::{Access, GrantedFile};
 
 pub(crate) struct State;
 
@@ -91,8 +91,8 @@ fn map(host: View<'_, State>, (this, offset, size): Range) -> Reply<Transfer> {
     source.check_range(offset, size)?;
     if may_map.is_none() && host.mappings.is_some() {
         *may_map = Some(match host.gate.mappable(&source.uri)? {
-            Some(GrantedFile::Path(Located::Existing(granted))) => {
-                fd::same_file(granted, &source.file)
+            Some(GrantedFile::Path(place)) => {
+                place.pin().is_ok_and(|(granted, _)| fd::same_file(granted, &source.file))
             }
             Some(GrantedFile::Descriptor(_)) => true,
             _ => false,

@@ -224,7 +224,19 @@ async fn write(
     host: View<'_, State>,
     (this, bytes, timeout): (Resource<Writer>, Vec<u8>, Timeout),
 ) -> Reply<u32> {
-    Ok(host.handles.get(&this)?.write(&bytes, duration(timeout)).await? as u32)
+    let writer = host.handles.get(&this)?;
+    if !writer.stream.endpoint.is_file() {
+        return Ok(writer.write(&bytes, duration(timeout)).await? as u32);
+    }
+    let budget = &host.state.write_budget;
+    if !budget.spend(bytes.len() as u64) {
+        fail!(LimitExceeded, "{}", budget.refusal());
+    }
+    let written = writer.write(&bytes, duration(timeout)).await;
+    let count = *written.as_ref().unwrap_or(&0);
+    budget.refund((bytes.len() - count) as u64);
+    host.usage.bytes_written.add(count);
+    Ok(written? as u32)
 }
 
 fn command(host: View<'_, State>, request: Request) -> wasmtime::Result<(Resource<Command>,)> {

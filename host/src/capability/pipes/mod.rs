@@ -16,6 +16,7 @@ pub(crate) use binding::link;
 
 use crate::base::quota::Quota;
 use crate::base::usage::Usage;
+use crate::base::write_budget::WriteBudget;
 use crate::bind::Setup;
 use crate::process::{Launcher, Station};
 use crate::stdio::Stdio;
@@ -36,6 +37,7 @@ pub(crate) struct State {
     command_bytes: Arc<Quota>,
     stdio: Stdio,
     usage: Arc<Usage>,
+    write_budget: Arc<WriteBudget>,
 }
 
 /// The stages that all workers of one component hold.
@@ -43,7 +45,8 @@ struct ChildQuota(Arc<Quota>);
 
 impl State {
     pub fn new(setup: &Setup) -> Self {
-        let limit = setup.gate.policy().limits().children;
+        let policy = setup.gate.policy();
+        let limit = policy.limits().children;
         let children = setup.component.get_or_init(|| ChildQuota(Quota::new(limit.into())));
         Self {
             stations: Vec::new(),
@@ -54,6 +57,11 @@ impl State {
             command_bytes: Quota::new(MAX_COMMAND_BYTES),
             stdio: setup.stdio.clone(),
             usage: setup.usage.clone(),
+            write_budget: WriteBudget::of(
+                &setup.team.shared,
+                policy.limits().write,
+                policy.wording(),
+            ),
         }
     }
 }

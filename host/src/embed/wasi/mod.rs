@@ -29,11 +29,8 @@ pub(crate) fn link_imports<T: LockgateView + WasiView>(
 ) -> wasmtime::Result<()> {
     // A later package may replace functions of an earlier one.
     let packages: [(&[&str], Link<T>); _] = [
-        (&["wasi:filesystem/"], |linker, waiting| match waiting {
-            Waiting::ParkThread => wasmtime_wasi::p2::add_to_linker_sync(linker),
-            Waiting::Yield => wasmtime_wasi::p2::add_to_linker_async(linker),
-        }),
         (&["wasi:io/"], io::link),
+        (&["wasi:filesystem/"], capability::files::link),
         (&["wasi:cli/"], link_cli),
         (&["wasi:clocks/"], timers::link),
         (&["wasi:random/"], random::link),

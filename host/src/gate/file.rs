@@ -1,0 +1,151 @@
+//! The gate for files.
+
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use super::approval::RULE;
+use super::{AuditEventKind, Gate, denial_for_guest};
+use crate::base::error::{Result, fail};
+use crate::base::text;
+use crate::policy::{
+    Access, Decision, GrantedFile, Operation, PathRequest, PathRuling, Place, Policy, Request,
+    Start, Verdict, real_path,
+};
+
+/// What a WASI call may go on with.
+pub(crate) enum Passed {
+    Place(Place),
+    /// An ungranted folder that leads to a grant. It exists, and nothing else is known of it.
+    OnTheWay,
+}
+
+impl Gate {
+    /// For loaders and streams, which take a path or a URI.
+    pub async fn file(&self, access: Access, uri: &str) -> Result<GrantedFile> {
+        let shown = Request::file(access, uri.into());
+        if let Some(cause) = shown.malformation() {
+            fail!(InvalidArgument, "cannot open {}: {cause}", text::word(uri));
+        }
+        let Some(path) = Policy::path_of(uri) else {
+            return self.conclude(&shown, self.policy().decide_file(access, uri));
+        };
+        let request = PathRequest::plain(access, &path);
+        let mut ruling = self.policy().decide_path(&request);
+        // The guest asked for this very file, so a denial is news even if the file is not there.
+        ruling.decision.is_probe = false;
+        let ruling = self.offer_path(&request, ruling).await;
+        let recorded = self.record_path(&request, &ruling, || shown.clone());
+        match (ruling.outcome, recorded) {
+            (Ok(place), Ok(())) => Ok(GrantedFile::Path(place.into())),
+            (Ok(_), Err(error)) => {
+                fail!(Denied, "{shown}: the audit log cannot be written: {error}")
+            }
+            (Err(_), _) => fail!(Denied, "{}", denial_for_guest(&shown, &ruling.decision)),
+        }
+    }
+
+    /// What a map grant says `uri` is. Having none is no denial, because `map` then reads.
+    pub fn mappable(&self, uri: &str) -> Result<Option<GrantedFile>> {
+        let ruling = self.policy().decide_file(Access::Map, uri);
+        if ruling.granted.is_none() {
+            return Ok(None);
+        }
+        self.conclude(&Request::Map(uri.into()), ruling).map(Some)
+    }
+
+    /// For WASI's calls that take a path. Also returns the path as it was understood.
+    pub async fn path(&self, request: &PathRequest<'_>) -> Result<(Passed, PathBuf), Errno> {
+        let ruling = self.policy().decide_path(request);
+        let name = match request.start {
+            Start::Folder(folder) => folder.name.join(request.path),
+            _ if ruling.adds_slash => Path::new("/").join(request.path),
+            _ => request.path.into(),
+        };
+        let only_looks = request.access == Access::List && request.operation != Operation::List;
+        match &ruling.outcome {
+            Err(refusal) if refusal.is_on_the_way && only_looks => {
+                return Ok((Passed::OnTheWay, name));
+            }
+            _ => {}
+        }
+        let ruling = self.offer_path(request, ruling).await;
+        let recorded = self.record_path(request, &ruling, || file_request(ruling.access, &name));
+        let place = ruling.outcome.map_err(|refusal| refusal.errno)?;
+        recorded.map(|()| (Passed::Place(place), name)).or(Err(Errno::PERM))
+    }
+
+    /// For changing the times of a file that is already open, at `real`.
+    pub fn change_open_file(&self, real: &Path) -> Result<(), Errno> {
+        let decision = self.policy().decide_real(Access::Write, real);
+        let verdict = decision.verdict;
+        let recorded = self.auditor().record(|| AuditEventKind::Decision {
+            request: file_request(Access::Write, real),
+            decision,
+            operation: Some(Operation::Change.name()),
+            real_path: Some(real.into()),
+        });
+        if verdict == Verdict::Allow && recorded.is_ok() { Ok(()) } else { Err(Errno::PERM) }
+    }
+
+    /// Asks about the real path, so that a planted link cannot pass one file off as another.
+    async fn offer_path(&self, request: &PathRequest<'_>, ruling: PathRuling) -> PathRuling {
+        let (Err(refusal), Some(approvals)) = (&ruling.outcome, &self.0.approvals) else {
+            return ruling;
+        };
+        let Some(host_path) = refusal.host_path.as_ref().filter(|_| !ruling.decision.is_probe)
+        else {
+            return ruling;
+        };
+        let real = match (host_path.parent(), host_path.file_name()) {
+            (Some(folder), Some(name)) if !request.follow => real_path(folder).join(name),
+            _ => real_path(host_path),
+        };
+        let locate = || self.policy().locate_approved(request, &real);
+        let is_protected = request.access == Access::Write && approvals.protects(&real);
+        let Some(shown) = real.to_str().filter(|_| !is_protected && locate().is_some()) else {
+            return ruling;
+        };
+        let approved = self.ask(approvals, &Request::file(ruling.access, shown.into())).await;
+        match approved.and_then(|_| locate()) {
+            Some(place) => {
+                PathRuling { decision: Decision::allow(RULE), outcome: Ok(place), ..ruling }
+            }
+            None => ruling,
+        }
+    }
+
+    fn record_path(
+        &self,
+        request: &PathRequest<'_>,
+        ruling: &PathRuling,
+        shown: impl FnOnce() -> Request,
+    ) -> std::io::Result<()> {
+        self.auditor().record(|| {
+            let (real_path, exists) = match &ruling.outcome {
+                Ok(place) => (Some(place.real.clone()), place.stat().is_ok()),
+                Err(refusal) => {
+                    let path = refusal.host_path.as_deref();
+                    (path.map(real_path), path.is_none_or(Path::exists))
+                }
+            };
+            let operation = match request.operation {
+                Operation::Create if exists => Operation::Open,
+                operation => operation,
+            };
+            AuditEventKind::Decision {
+                request: shown(),
+                decision: ruling.decision.clone(),
+                operation: Some(operation.name()),
+                real_path,
+            }
+        })
+    }
+}
+
+/// The request that `lockgate check` would answer alike.
+fn file_request(access: Access, path: &Path) -> Request {
+    let text = path.to_string_lossy();
+    let looks_like_uri = text.split('/').next().is_some_and(|first| first.ends_with(':'));
+    Request::file(access, if looks_like_uri { format!("./{text}") } else { text.into() })
+}

@@ -1,0 +1,284 @@
+//! The verdict on a path, whether it comes from WASI, a loader, a stream or `check`.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, OFlags, statat};
+use rustix::io::Errno;
+
+use super::path::{bytes, is_within};
+use super::place::{Found, Place, identity, pin_beneath};
+use super::readings::{Choice, Operation, PathRequest, Reading, Start, names_in};
+use super::walk::{End, Exit};
+use super::{Access, Decision, Exclusion, PathGrant, Policy, Resolved, real_path};
+use crate::base::{fd, text};
+
+pub(crate) struct PathRuling {
+    pub decision: Decision,
+    /// What was needed in the end: a folder or a file's size is there for whoever may list it.
+    pub access: Access,
+    /// The path was taken for an absolute one whose leading slash had been removed.
+    pub adds_slash: bool,
+    pub outcome: Result<Place, Refusal>,
+}
+
+pub(crate) struct Refusal {
+    /// For the guest. It never depends on what exists outside the grants.
+    pub errno: Errno,
+    /// What was meant on the host, if an approval could allow it.
+    pub host_path: Option<PathBuf>,
+    /// It is an ungranted folder that leads to a grant, so it is no secret that it exists.
+    pub is_on_the_way: bool,
+}
+
+impl Policy {
+    pub(crate) fn decide_path(&self, request: &PathRequest<'_>) -> PathRuling {
+        self.0.path(request)
+    }
+
+    /// The verdict on a real path, with nothing looked up. It serves files that are already open.
+    pub(crate) fn decide_real(&self, access: Access, real: &Path) -> Decision {
+        let grant = self.0.nearest_grant(access, real, true);
+        match (self.0.exclusion_of(access, real), grant) {
+            (Some(exclusion), _) => exclusion.denial(),
+            (None, Some(grant)) => Decision::allow(&grant.origin),
+            (None, None) => no_grant(access).granted_by(flag(access, real, real)),
+        }
+    }
+
+    /// Whether a listing should leave out the entry at `real`.
+    pub(crate) fn hides(&self, real: &Path) -> bool {
+        self.0.exclusion_of(Access::Read, real).is_some()
+    }
+
+    /// Finds a real path that no grant covers, for an approval. It follows no link, since one could
+    /// have appeared while the question was open. None if an exclusion forbids the request.
+    pub(crate) fn locate_approved(&self, request: &PathRequest<'_>, real: &Path) -> Option<Place> {
+        let look = || {
+            let root = fd::pin(Path::new("/")).or(Err(Errno::MFILE))?;
+            let parent = real.parent().unwrap_or(real).strip_prefix("/").or(Err(Errno::INVAL))?;
+            let folder = pin_beneath(root, parent, OFlags::DIRECTORY)?.into();
+            let name = real.file_name().unwrap_or(".".as_ref()).to_owned();
+            let stat = statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW).ok();
+            Ok(Found::Entry { folder, name, stat })
+        };
+        let place = Place {
+            found: look().unwrap_or_else(Found::Unreachable),
+            real: real.into(),
+            must_be_folder: false,
+            guarded: self.0.guarded.clone(),
+            sees_renamed: true,
+        };
+        // Another name for an excluded file, or for a folder above one, must not get round it.
+        let own_name = |path: &Path| {
+            let known = self.0.guarded.get(&identity(&rustix::fs::lstat(path).ok()?))?;
+            Some(known.iter().chain(real.strip_prefix(path).ok()?).collect::<PathBuf>())
+        };
+        let mut names = real.ancestors().filter_map(own_name).chain([real.into()]);
+        names.all(|name| self.0.forbidding(request, &name).is_none()).then_some(place)
+    }
+}
+
+impl Resolved {
+    pub(super) fn path(&self, request: &PathRequest<'_>) -> PathRuling {
+        let (best, other) = match self.choose_reading(request) {
+            Choice::Best(best, other) => (best, other),
+            Choice::Ambiguous(a, b) => {
+                let (a, b) = (text::path(&a), text::path(&b));
+                let reason = format!("it could mean {a} or {b}, and both are granted");
+                let decision = Decision::deny(reason).granted_by("only one of them");
+                let outcome = Err(Refusal::new(Errno::PERM, None));
+                return PathRuling { decision, access: request.access, adds_slash: false, outcome };
+            }
+        };
+        // Where the guest will find nothing anyway, the operator is told of the file that is there.
+        if let Some(other) = other
+            && let Some(errno) = fruitless(&best, request)
+            && self.is_likelier(&other, &best, request)
+        {
+            let mut ruling = self.judge(other, request);
+            if let Err(refusal) = &mut ruling.outcome {
+                refusal.errno = errno;
+            }
+            return ruling;
+        }
+        self.judge(best, request)
+    }
+
+    /// Whether `other` names an ungranted file that exists. This looks outside the grants, so it may
+    /// choose only between two readings that fail alike.
+    fn is_likelier(&self, other: &Reading, best: &Reading, request: &PathRequest<'_>) -> bool {
+        let host_path = |reading: &Reading| match &reading.end {
+            End::Outside { host_path, exit: Exit::NeverInside } => host_path.clone(),
+            _ => None,
+        };
+        let exists = |path: PathBuf| match request.operation.may_create() {
+            true => path.parent().is_some_and(Path::exists),
+            false => path.symlink_metadata().is_ok(),
+        };
+        // A missing `lib` or `tmp` is far more often just that than a try at `/lib` or `/tmp`.
+        let is_common_name = other.adds_slash
+            && matches!(best.end, End::Inside(_))
+            && names_in(bytes(request.path)) == 1;
+        !best.is_renamed
+            && !is_common_name
+            && host_path(other).is_some_and(exists)
+            && !host_path(best).is_some_and(exists)
+    }
+
+    fn judge(&self, reading: Reading, request: &PathRequest<'_>) -> PathRuling {
+        let Reading { end, adds_slash, .. } = reading;
+        let typed = || match request.start {
+            Start::Folder(folder) => folder.name.join(request.path),
+            _ if adds_slash => Path::new("/").join(request.path),
+            _ => request.path.into(),
+        };
+        let access = self.access_needed(&end, request);
+        let (decision, outcome) = match end {
+            End::Inside(place) => self.judge_inside(place, access, request, typed),
+            End::Excluded(real) => {
+                let denial = self.exclusion_of(Access::Read, &real).map(Exclusion::denial);
+                (denial.unwrap_or_else(|| no_grant(access)), Err(Refusal::new(Errno::PERM, None)))
+            }
+            End::OnTheWay => {
+                let host_path = self.cwd.join(typed());
+                let decision = no_grant(access).granted_by(flag(access, &typed(), &host_path));
+                let refusal = Refusal::new(Errno::PERM, Some(host_path));
+                (decision, Err(Refusal { is_on_the_way: true, ..refusal }))
+            }
+            End::Outside { host_path, exit } => {
+                let (mut decision, needed) = self.explain_exit(&exit, access);
+                if let Some(host_path) = &host_path {
+                    // The guest's own spelling is a flag's too, unless it goes through a new name.
+                    let typed = typed();
+                    let is_usable = real_path(&self.cwd.join(&typed)) == real_path(host_path);
+                    let shown = if is_usable { &typed } else { host_path };
+                    decision = decision.granted_by(flag(needed, shown, host_path));
+                    decision.is_probe =
+                        !request.operation.may_create() && host_path.symlink_metadata().is_err();
+                }
+                let errno = if exit == Exit::NeverInside { Errno::NOENT } else { Errno::PERM };
+                (decision, Err(Refusal::new(errno, host_path)))
+            }
+        };
+        PathRuling { decision, access, adds_slash, outcome }
+    }
+
+    fn access_needed(&self, end: &End, request: &PathRequest<'_>) -> Access {
+        let only_looks = matches!(request.operation, Operation::Stat | Operation::ReadLink);
+        if request.access != Access::List || request.operation == Operation::List {
+            return request.access;
+        }
+        // Asked of a file, "list" would puzzle: it is reported as a read wherever that says the same.
+        match end {
+            End::Inside(place) if place.is_folder() => Access::List,
+            End::Inside(place) if only_looks && self.grant_for(Access::Read, place).is_none() => {
+                Access::List
+            }
+            End::Outside { host_path: Some(path), .. } if path.is_dir() => Access::List,
+            End::OnTheWay => Access::List,
+            _ => Access::Read,
+        }
+    }
+
+    fn judge_inside(
+        &self,
+        place: Place,
+        access: Access,
+        request: &PathRequest<'_>,
+        typed: impl Fn() -> PathBuf,
+    ) -> (Decision, Result<Place, Refusal>) {
+        if let Some(denial) = self.forbidding(&PathRequest { access, ..*request }, &place.real) {
+            return (denial, Err(Refusal::new(Errno::PERM, None)));
+        }
+        if let Some(grant) = self.grant_for(access, &place) {
+            return (Decision::allow(&grant.origin), Ok(place));
+        }
+        let missing = place.stat().err();
+        let missing = missing.filter(|_| !(request.operation.may_create() && place.is_vacant()));
+        let typed = typed();
+        let shown =
+            if self.cwd.join(&typed).starts_with(&place.real) { &typed } else { &place.real };
+        let mut denial = no_grant(access).granted_by(flag(access, shown, &place.real));
+        denial.is_probe = missing.is_some() && !request.operation.may_create();
+        (denial, Err(Refusal::new(missing.unwrap_or(Errno::PERM), Some(place.real))))
+    }
+
+    /// The denial, and the access that a new grant should give.
+    fn explain_exit(&self, exit: &Exit, access: Access) -> (Decision, Access) {
+        let (reason, last_inside) = match exit {
+            Exit::NeverInside => return (no_grant(access), access),
+            Exit::DotDot(real) => ("`..` leaves the granted folder", real),
+            Exit::Link(real) => ("a link leads outside every grant", real),
+        };
+        match self.nearest_grant(access, last_inside, true) {
+            // With a read grant the file would load, but quietly stop being mapped.
+            Some(left) if left.access == Access::Map => {
+                (Decision::deny(reason).by(&left.origin), Access::Map)
+            }
+            Some(left) => (Decision::deny(reason).by(&left.origin), access),
+            None => (no_grant(access), access),
+        }
+    }
+
+    pub(super) fn grant_for(&self, access: Access, place: &Place) -> Option<&PathGrant> {
+        self.nearest_grant(access, &place.real, place.sees_renamed)
+    }
+
+    fn nearest_grant(&self, access: Access, real: &Path, sees_renamed: bool) -> Option<&PathGrant> {
+        let known = self.paths.iter().filter(|grant| sees_renamed || !grant.is_renamed);
+        let covering = known.filter(|it| it.access.includes(access) && is_within(real, &it.real));
+        covering.min_by_key(|grant| std::cmp::Reverse(bytes(&grant.real).len()))
+    }
+
+    pub(super) fn exclusion_of(&self, access: Access, real: &Path) -> Option<&Exclusion> {
+        let applies = |it: &&Exclusion| it.denied == Access::Read || access == Access::Write;
+        self.exclusions.iter().filter(applies).find(|exclusion| is_within(real, &exclusion.real))
+    }
+
+    /// The denial, if an exclusion stands in the way of `request` at `real`.
+    fn forbidding(&self, request: &PathRequest<'_>, real: &Path) -> Option<Decision> {
+        if let Some(exclusion) = self.exclusion_of(request.access, real) {
+            return Some(exclusion.denial());
+        }
+        let mut displaced = self.exclusions.iter().filter(|_| request.operation.displaces());
+        let exclusion =
+            displaced.find(|it| it.guarded_paths().any(|path| is_within(path, real)))?;
+        Some(Decision::deny("it leads to an excluded path, so it must stay").by(&exclusion.origin))
+    }
+}
+
+impl Refusal {
+    fn new(errno: Errno, host_path: Option<PathBuf>) -> Self {
+        Self { errno, host_path, is_on_the_way: false }
+    }
+}
+
+impl Exclusion {
+    pub(super) fn denial(&self) -> Decision {
+        let reason = if self.denied == Access::Read { "it is excluded" } else { "it is read-only" };
+        Decision::deny(reason).by(&self.origin)
+    }
+}
+
+/// The error that the guest gets from `reading`, if there is nothing there to use.
+fn fruitless(reading: &Reading, request: &PathRequest<'_>) -> Option<Errno> {
+    match &reading.end {
+        End::Inside(place) if place.is_vacant() && request.operation.may_create() => None,
+        End::Inside(place) => place.stat().err(),
+        End::Outside { exit: Exit::NeverInside, .. } => Some(Errno::NOENT),
+        _ => None,
+    }
+}
+
+fn no_grant(access: Access) -> Decision {
+    Decision::deny(format!("no {} grant covers it", access.name()))
+}
+
+/// The flag that grants `shown`, which is `host_path` on the host.
+fn flag(access: Access, shown: &Path, host_path: &Path) -> String {
+    // What is yet to be created cannot be granted by itself, so its nearest folder is named.
+    let missing = host_path.ancestors().take_while(|path| !path.exists()).count();
+    let grantable = shown.ancestors().nth(if access == Access::Write { missing } else { 0 });
+    let grantable = grantable.filter(|path| !path.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    format!("--allow-{} {}", access.name(), text::path(grantable))
+}

@@ -1,0 +1,280 @@
+//! Which file a guest means. A path can have several readings: a grant may be known as typed, by its
+//! absolute path or by a new name, and a guest's libc drops the leading slash of an absolute path.
+
+use std::path::{Path, PathBuf};
+
+use smallvec::SmallVec;
+
+use super::path::{bytes, strip_name};
+use super::place::{Folder, Found, identity};
+use super::walk::{End, Exit, Walk};
+use super::{Access, Resolved};
+
+/// What a guest wants to do with a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Open,
+    /// To open or make something that need not exist yet.
+    Create,
+    Stat,
+    ReadLink,
+    /// Of its times.
+    Change,
+    Remove,
+    /// The old name and the new one.
+    RenameFrom,
+    RenameTo,
+    /// The existing file, and the new name of a hard or symbolic link.
+    LinkFrom,
+    LinkTo,
+    List,
+}
+
+impl Operation {
+    /// As the audit log has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Create => "create",
+            Self::Stat | Self::ReadLink => "stat",
+            Self::Change => "change",
+            Self::Remove => "remove",
+            Self::RenameFrom | Self::RenameTo => "rename",
+            Self::LinkFrom | Self::LinkTo => "link",
+            Self::List => "list",
+        }
+    }
+
+    pub(super) fn may_create(self) -> bool {
+        matches!(self, Self::Create | Self::RenameTo | Self::LinkTo)
+    }
+
+    /// Whether the name stops leading to what is there now.
+    pub(super) fn displaces(self) -> bool {
+        matches!(self, Self::Remove | Self::RenameFrom | Self::RenameTo)
+    }
+}
+
+/// Where a path starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Start<'a> {
+    /// At the root if it begins with a slash, and otherwise at the working directory.
+    AsWritten,
+    /// At either: the guest's libc has removed any leading slash.
+    Unknown,
+    Folder(&'a Folder),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PathRequest<'a> {
+    pub access: Access,
+    pub operation: Operation,
+    pub start: Start<'a>,
+    pub path: &'a Path,
+    /// Whether a link at the end is followed.
+    pub follow: bool,
+}
+
+impl<'a> PathRequest<'a> {
+    /// To open `path` as a loader or a stream does.
+    pub fn plain(access: Access, path: &'a Path) -> Self {
+        let operation = match access {
+            Access::Write => Operation::Create,
+            Access::List => Operation::List,
+            Access::Read | Access::Map | Access::Execute => Operation::Open,
+        };
+        Self { access, operation, start: Start::AsWritten, path, follow: true }
+    }
+}
+
+pub(super) struct Reading {
+    pub end: End,
+    /// It takes a path with no leading slash for an absolute one.
+    pub adds_slash: bool,
+    pub is_renamed: bool,
+    /// How many names were left after the grant's own. The fewest wins, as in a libc.
+    distance: usize,
+}
+
+pub(super) enum Choice {
+    /// The best reading, and the best of those that start elsewhere.
+    Best(Reading, Option<Reading>),
+    /// The real paths of two different files that it could mean.
+    Ambiguous(PathBuf, PathBuf),
+}
+
+/// A real path, and what to resolve from there.
+struct Route<'a> {
+    from: &'a Path,
+    rest: &'a [u8],
+    is_renamed: bool,
+    distance: usize,
+}
+
+impl Resolved {
+    pub(super) fn choose_reading(&self, request: &PathRequest<'_>) -> Choice {
+        let path = bytes(request.path);
+        if let Start::Folder(folder) = request.start {
+            let end = Walk::from_folder(self, folder, path).run(request.follow);
+            return Choice::Best(
+                Reading { end, adds_slash: false, is_renamed: false, distance: 0 },
+                None,
+            );
+        }
+        let is_absolute = request.path.has_root();
+        let is_unknown = matches!(request.start, Start::Unknown);
+        let joined;
+        let mut relative = SmallVec::<[Route<'_>; 4]>::new();
+        let mut absolute = SmallVec::<[Route<'_>; 4]>::new();
+        if !is_absolute {
+            joined = [bytes(&self.cwd), b"/", path].concat();
+            relative.extend(self.routes(path, false, request));
+            relative.extend(self.routes(&joined, true, request).filter(|it| !it.is_renamed));
+            relative.push(Route::plain(&self.cwd, path));
+        }
+        // A new name exists only for the guest, whose own working directory is the root.
+        let by_name = self.routes(path, true, request);
+        absolute.extend(by_name.filter(|route| is_absolute || is_unknown || route.is_renamed));
+        if is_absolute || is_unknown {
+            absolute.push(Route::plain(Path::new("/"), path));
+        }
+        let best = [(relative, false), (absolute, !is_absolute)]
+            .map(|(routes, adds_slash)| self.best_of(routes, adds_slash, request));
+        match best {
+            [Err((a, b)), _] | [_, Err((a, b))] => Choice::Ambiguous(a, b),
+            [Ok(Some(a)), Ok(Some(b))] => self.better_of(a, b, request),
+            [Ok(a), Ok(b)] => Choice::Best(a.or(b).expect("each path has a plain route"), None),
+        }
+    }
+
+    /// One for each spelling of a grant that `path` starts with.
+    fn routes<'a>(
+        &'a self,
+        path: &'a [u8],
+        absolute: bool,
+        request: &PathRequest<'_>,
+    ) -> impl Iterator<Item = Route<'a>> + use<'a> {
+        let follow = request.follow;
+        self.paths.iter().flat_map(move |grant| {
+            let names = grant.spellings.iter().filter(move |name| name.has_root() == absolute);
+            names.filter_map(move |name| strip_name(path, name)).map(move |rest| {
+                // If the grant was typed as a link, an operation on links means the link itself.
+                let gives_way = rest.is_empty() && !follow && !grant.is_renamed;
+                let distance = if gives_way { usize::MAX - 1 } else { names_in(rest) };
+                Route { from: &grant.real, rest, is_renamed: grant.is_renamed, distance }
+            })
+        })
+    }
+
+    fn best_of(
+        &self,
+        mut routes: SmallVec<[Route<'_>; 4]>,
+        adds_slash: bool,
+        request: &PathRequest<'_>,
+    ) -> Result<Option<Reading>, (PathBuf, PathBuf)> {
+        routes.sort_by_key(|route| route.distance);
+        let mut best: Option<Reading> = None;
+        for (index, route) in routes.iter().enumerate() {
+            if routes[..index].iter().any(|earlier| earlier.leads_like(route)) {
+                continue;
+            }
+            let end = Walk::new(self, route.from, route.rest, route.is_renamed).run(request.follow);
+            let Route { is_renamed, distance, .. } = *route;
+            let reading = Reading { end, adds_slash, is_renamed, distance };
+            // A nearer name hides a farther one, as a mount does, wherever it can serve.
+            let rank = |it: &Reading| self.rank(it, request).max(Rank::Creatable);
+            match &best {
+                Some(best) if best.distance == distance => clash(best, &reading)?,
+                _ => {}
+            }
+            if best.as_ref().is_none_or(|best| rank(&reading) < rank(best)) {
+                best = Some(reading);
+            }
+        }
+        Ok(best)
+    }
+
+    fn better_of(&self, relative: Reading, absolute: Reading, request: &PathRequest<'_>) -> Choice {
+        // `.` and `/` are one name to a libc. Refusing it would leave no way to list either.
+        if names_in(bytes(request.path)) > 0
+            && let Err((a, b)) = clash(&relative, &absolute)
+        {
+            return Choice::Ambiguous(a, b);
+        }
+        let order = |it: &Reading| (self.rank(it, request), it.distance);
+        match order(&absolute) < order(&relative) {
+            true => Choice::Best(absolute, Some(relative)),
+            false => Choice::Best(relative, Some(absolute)),
+        }
+    }
+
+    fn rank(&self, reading: &Reading, request: &PathRequest<'_>) -> Rank {
+        let place = match &reading.end {
+            End::Inside(place) => place,
+            // To a program that works in /tmp/job, a missing `tmp` must not seem to exist.
+            End::OnTheWay
+                if reading.adds_slash
+                    && request.operation != Operation::ReadLink
+                    && names_in(bytes(request.path)) == 1 =>
+            {
+                return Rank::TopLevelFolder;
+            }
+            End::OnTheWay => return Rank::OnTheWay,
+            End::Outside { exit: Exit::NeverInside, .. } => return Rank::Outside,
+            End::Outside { .. } | End::Excluded(_) => return Rank::Refused,
+        };
+        let is_granted = || self.grant_for(request.access, place).is_some();
+        match place.found {
+            Found::Unreachable(_) => Rank::Unreachable,
+            Found::Entry { stat: None, .. } if request.operation.may_create() && is_granted() => {
+                Rank::Creatable
+            }
+            Found::Entry { stat: None, .. } => Rank::Vacant,
+            _ if is_granted() => Rank::Exists,
+            _ => Rank::Refused,
+        }
+    }
+}
+
+/// How likely a reading is to be the one that was meant, likeliest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Exists,
+    Creatable,
+    Refused,
+    OnTheWay,
+    Vacant,
+    Unreachable,
+    TopLevelFolder,
+    Outside,
+}
+
+/// Fails with their real paths, if both readings name a file and the files differ.
+fn clash(a: &Reading, b: &Reading) -> Result<(), (PathBuf, PathBuf)> {
+    match (&a.end, &b.end) {
+        (End::Inside(a), End::Inside(b)) => match (a.stat(), b.stat()) {
+            (Ok(x), Ok(y)) if identity(x) != identity(y) => Err((a.real.clone(), b.real.clone())),
+            _ => Ok(()),
+        },
+        _ => Ok(()),
+    }
+}
+
+impl<'a> Route<'a> {
+    fn plain(from: &'a Path, rest: &'a [u8]) -> Self {
+        Self { from, rest, is_renamed: false, distance: usize::MAX - 2 }
+    }
+
+    fn leads_like(&self, other: &Self) -> bool {
+        let whole = |route: &Self| names(bytes(route.from)).chain(names(route.rest));
+        self.is_renamed == other.is_renamed && whole(self).eq(whole(other))
+    }
+}
+
+fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
+}
+
+pub(super) fn names_in(path: &[u8]) -> usize {
+    names(path).count()
+}

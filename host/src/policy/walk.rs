@@ -1,0 +1,361 @@
+//! Resolves a path as the kernel would, but looks only inside the grants.
+//!
+//! The walk keeps the real path of where it is. Outside the grants it moves by text alone, along the
+//! folders that lead to one, so nothing that exists there can change its result. Inside, it opens one
+//! name at a time without following links, and reads each link itself.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{AtFlags, FileType, OFlags, Stat, fstat, readlinkat, statat};
+use rustix::io::{Errno, Result};
+
+use super::path::{bytes, is_within, strip_name};
+use super::place::{Folder, Found, Place, file_type, identity, pin_beneath};
+use super::{Access, PathGrant, Resolved};
+
+/// Linux's own limits.
+const MAX_LINKS: u32 = 40;
+const MAX_PATH: usize = 4096;
+/// Each `..` has the folders above it looked up again. This bounds the work for one path.
+const MAX_LOOKUPS: usize = 16_384;
+
+pub(super) enum End {
+    Inside(Place),
+    /// An ungranted folder that leads to a grant.
+    OnTheWay,
+    /// `host_path` is where it would have led, with the rest of it unresolved.
+    Outside {
+        host_path: Option<PathBuf>,
+        exit: Exit,
+    },
+    /// It is, or goes through, something that may not be read.
+    Excluded(PathBuf),
+}
+
+/// How a path came to be outside the grants.
+#[derive(Clone, PartialEq)]
+pub(super) enum Exit {
+    NeverInside,
+    /// Each with the real path at which it was last inside.
+    DotDot(PathBuf),
+    Link(PathBuf),
+}
+
+pub(super) struct Walk<'a> {
+    policy: &'a Resolved,
+    real: PathBuf,
+    /// What is at `real`, if it is open.
+    held: Option<Arc<OwnedFd>>,
+    /// What is left to resolve is `path[done..]`.
+    path: Vec<u8>,
+    done: usize,
+    start: Option<&'a Folder>,
+    /// The length of the real path that `..` may not climb out of.
+    floor: Option<usize>,
+    /// A grant with a new name is not known by its host path, except to links.
+    sees_renamed: bool,
+    exit: Exit,
+    links: u32,
+    lookups: usize,
+}
+
+impl<'a> Walk<'a> {
+    /// `from` is a real path. With `is_renamed` it is a grant that the guest knows by a new name.
+    pub fn new(policy: &'a Resolved, from: &Path, path: &[u8], is_renamed: bool) -> Self {
+        let mut walk = Self {
+            policy,
+            real: PathBuf::new(),
+            held: None,
+            path: Vec::new(),
+            done: 0,
+            start: None,
+            floor: is_renamed.then(|| bytes(from).len()),
+            sees_renamed: is_renamed,
+            exit: Exit::NeverInside,
+            links: 0,
+            lookups: 0,
+        };
+        walk.restart(from, path);
+        walk
+    }
+
+    pub fn from_folder(policy: &'a Resolved, folder: &'a Folder, path: &[u8]) -> Self {
+        Self {
+            real: folder.real.clone(),
+            held: Some(folder.fd.clone()),
+            path: path.into(),
+            start: Some(folder),
+            floor: Some(bytes(&folder.real).len()),
+            sees_renamed: folder.sees_renamed,
+            ..Self::new(policy, Path::new("/"), b"", false)
+        }
+    }
+
+    /// Goes on with `path`, from the real path `from`.
+    fn restart(&mut self, from: &Path, path: &[u8]) {
+        let anchor = self.anchor(from);
+        let root = anchor.map_or(from, |grant| &grant.real);
+        let between = &bytes(from)[bytes(root).len()..];
+        let separator: &[u8] = if between.is_empty() || path.is_empty() { b"" } else { b"/" };
+        self.path = [between, separator, path].concat();
+        self.done = 0;
+        self.real = root.into();
+        self.held = anchor.map(|grant| grant.held.clone());
+    }
+
+    fn grants(&self) -> impl Iterator<Item = &'a PathGrant> + Clone + use<'a> {
+        let sees_renamed = self.sees_renamed;
+        self.policy.paths.iter().filter(move |grant| sees_renamed || !grant.is_renamed)
+    }
+
+    /// The grant whose descriptor `real` is reached from: the deepest one that adds a right. Whoever
+    /// can rename things in a wider grant then cannot move them into a narrower one.
+    fn anchor(&self, real: &Path) -> Option<&'a PathGrant> {
+        let depth = |grant: &PathGrant| bytes(&grant.real).len();
+        let covering = self.grants().filter(|grant| is_within(real, &grant.real));
+        let adds_a_right = |grant: &&PathGrant| {
+            !covering.clone().any(|it| depth(it) < depth(grant) && it.access.includes(grant.access))
+        };
+        covering.clone().filter(adds_a_right).max_by_key(|grant| depth(grant))
+    }
+
+    fn leads_to_a_grant(&self) -> bool {
+        self.grants().any(|grant| is_within(&grant.real, &self.real))
+    }
+
+    /// Resolves the path. Without `follow`, a link at its very end is the result.
+    pub fn run(mut self, follow: bool) -> End {
+        loop {
+            match self.step(follow) {
+                Ok(Some(end)) => return end,
+                Ok(None) => {}
+                Err(errno) => return self.unreachable(errno),
+            }
+        }
+    }
+
+    fn step(&mut self, follow: bool) -> Result<Option<End>> {
+        if let Some(end) = self.excluded() {
+            return Ok(Some(end));
+        }
+        let anchor = self.anchor(&self.real);
+        if let Some(grant) = anchor {
+            if !grant.is_dir && self.done < self.path.len() {
+                return Err(Errno::NOTDIR);
+            }
+            self.skip_ahead(grant);
+        }
+        let rest = &self.path[self.done..];
+        let from = self.done + rest.iter().take_while(|&&byte| byte == b'/').count();
+        self.done =
+            memchr::memchr(b'/', &self.path[from..]).map_or(self.path.len(), |at| from + at);
+        match &self.path[from..self.done] {
+            b"" => self.finish_here(anchor.is_some()).map(Some),
+            b"." => Ok(None),
+            b".." => Ok(self.climb(anchor.is_some())),
+            name => {
+                let name = OsStr::from_bytes(name).to_owned();
+                self.descend(name, follow)
+            }
+        }
+    }
+
+    /// Has the kernel cross a run of plain folders in one call, where nothing in it needs a look.
+    fn skip_ahead(&mut self, anchor: &PathGrant) {
+        let rest = Path::new(OsStr::from_bytes(&self.path[self.done..]));
+        let Some(run) = rest.strip_prefix("/").unwrap_or(rest).parent() else { return };
+        let is_plain = || run.components().all(|part| matches!(part, Component::Normal(_)));
+        // It is tried once, so that a link deep in the run does not make the walk quadratic.
+        if self.lookups > 0 || run.iter().nth(1).is_none() || !is_plain() {
+            return;
+        }
+        let real: PathBuf = self.real.iter().chain(run).collect();
+        let stays_in_grant = self.anchor(&real).is_some_and(|grant| grant.real == anchor.real);
+        if self.policy.exclusions.is_empty()
+            && stays_in_grant
+            && let Some(folder) = &self.held
+            && let Ok(folder) = pin_beneath(folder, run, OFlags::DIRECTORY)
+        {
+            self.done = bytes(run).as_ptr_range().end as usize - self.path.as_ptr() as usize;
+            (self.real, self.held) = (real, Some(folder.into()));
+        }
+        self.lookups += 1;
+    }
+
+    fn climb(&mut self, is_inside: bool) -> Option<End> {
+        if is_inside && self.links == 0 {
+            self.exit = Exit::DotDot(self.real.clone());
+        }
+        if self.floor.is_some_and(|floor| bytes(&self.real).len() <= floor) {
+            return Some(End::Outside { host_path: None, exit: Exit::DotDot(self.real.clone()) });
+        }
+        // The kernel's own `..` would follow a folder that has been moved meanwhile.
+        self.real.pop();
+        self.held = None;
+        None
+    }
+
+    fn descend(&mut self, name: std::ffi::OsString, follow: bool) -> Result<Option<End>> {
+        let real = self.real.join(&name);
+        match self.anchor(&real) {
+            Some(grant) if grant.real.as_os_str() == real.as_os_str() => {
+                (self.real, self.held) = (real, Some(grant.held.clone()));
+                return Ok(None);
+            }
+            Some(_) => {}
+            None => {
+                (self.real, self.held) = (real, None);
+                return Ok((!self.leads_to_a_grant()).then(|| self.outside()));
+            }
+        }
+        let folder = self.open_here();
+        self.real = real;
+        if let Some(end) = self.excluded() {
+            return Ok(Some(end));
+        }
+        let folder = folder?;
+        if bytes(&self.real).len() >= MAX_PATH {
+            return Err(Errno::NAMETOOLONG);
+        }
+        self.spend(1)?;
+
+        if self.path[self.done..].iter().any(|&byte| byte != b'/') {
+            return match pin_beneath(&folder, name.as_ref(), OFlags::DIRECTORY) {
+                Ok(next) => {
+                    if !self.policy.exclusions.is_empty() {
+                        self.recognise(&fstat(&next)?);
+                    }
+                    self.held = Some(next.into());
+                    Ok(None)
+                }
+                Err(Errno::NOTDIR) => self.follow_link(folder, &name, Errno::NOTDIR).map(|()| None),
+                Err(errno) => Err(errno),
+            };
+        }
+        let stat = match statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => None,
+            stat => Some(stat?),
+        };
+        if follow && stat.is_some_and(|stat| file_type(&stat) == FileType::Symlink) {
+            return self.follow_link(folder, &name, Errno::NOENT).map(|()| None);
+        }
+        stat.inspect(|stat| self.recognise(stat));
+        Ok(self.excluded().or_else(|| Some(self.inside(Found::Entry { folder, name, stat }))))
+    }
+
+    /// `real` is that of the link. `otherwise` is the error if it is no link.
+    fn follow_link(&mut self, folder: Arc<OwnedFd>, name: &OsStr, otherwise: Errno) -> Result<()> {
+        let target = readlinkat(&folder, name, Vec::new());
+        let target =
+            target.map_err(|errno| if errno == Errno::INVAL { otherwise } else { errno })?;
+        self.links += 1;
+        if self.links > MAX_LINKS {
+            return Err(Errno::LOOP);
+        }
+        self.exit = Exit::Link(self.real.clone());
+        (self.floor, self.sees_renamed) = (None, true);
+        let path = [target.as_bytes(), &self.path[self.done..]].concat();
+        if !path.starts_with(b"/") {
+            self.real.pop();
+            (self.path, self.done, self.held) = (path, 0, Some(folder));
+            return Ok(());
+        }
+        // A grant may have been typed through links that lie outside every grant.
+        let typed = self.grants().filter(|grant| !grant.is_renamed).find_map(|grant| {
+            let mut other_names = grant.spellings.iter().filter(|name| **name != grant.real);
+            let rest =
+                other_names.find_map(|name| strip_name(&path, name).filter(|_| name.has_root()));
+            Some((&*grant.real, rest?))
+        });
+        let (from, rest) = typed.unwrap_or((Path::new("/"), &path));
+        self.start = None;
+        self.restart(from, rest);
+        Ok(())
+    }
+
+    /// What is at `real`, which is inside a grant.
+    fn open_here(&mut self) -> Result<Arc<OwnedFd>> {
+        if let Some(held) = &self.held {
+            return Ok(held.clone());
+        }
+        let anchor = self.anchor(&self.real).ok_or(Errno::NOENT)?;
+        let start = self.start.filter(|start| {
+            is_within(&self.real, &start.real) && is_within(&start.real, &anchor.real)
+        });
+        let (root, fd) = start.map_or((&anchor.real, &anchor.held), |it| (&it.real, &it.fd));
+        let rest = self.real.strip_prefix(root).or(Err(Errno::NOENT))?;
+        let lookups = rest.iter().count();
+        let held = if lookups == 0 {
+            fd.clone()
+        } else {
+            pin_beneath(fd, rest, OFlags::DIRECTORY)?.into()
+        };
+        self.spend(lookups)?;
+        Ok(self.held.insert(held).clone())
+    }
+
+    fn spend(&mut self, lookups: usize) -> Result<()> {
+        self.lookups += lookups;
+        if self.lookups > MAX_LOOKUPS { Err(Errno::LOOP) } else { Ok(()) }
+    }
+
+    /// Takes a guarded file's own path, whatever name it was reached by.
+    fn recognise(&mut self, stat: &Stat) {
+        if let Some(real) = self.policy.guarded.get(&identity(stat)) {
+            self.real.clone_from(real);
+        }
+    }
+
+    fn excluded(&self) -> Option<End> {
+        self.policy.exclusion_of(Access::Read, &self.real).map(|_| End::Excluded(self.real.clone()))
+    }
+
+    fn finish_here(&mut self, is_inside: bool) -> Result<End> {
+        if is_inside {
+            let held = self.open_here()?;
+            let stat = fstat(&held)?;
+            self.recognise(&stat);
+            return Ok(self.excluded().unwrap_or_else(|| self.inside(Found::Held(held, stat))));
+        }
+        let is_known = self.leads_to_a_grant() || self.real == self.policy.cwd;
+        Ok(if is_known { End::OnTheWay } else { self.outside() })
+    }
+
+    fn inside(&mut self, found: Found) -> End {
+        End::Inside(Place {
+            found,
+            real: std::mem::take(&mut self.real),
+            must_be_folder: self.path.ends_with(b"/") && self.done < self.path.len(),
+            guarded: self.policy.guarded.clone(),
+            sees_renamed: self.sees_renamed,
+        })
+    }
+
+    fn rest(&self) -> impl Iterator<Item = Component<'_>> {
+        let rest = Path::new(OsStr::from_bytes(&self.path[self.done..]));
+        rest.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir))
+    }
+
+    fn outside(&self) -> End {
+        let host_path = Some(self.real.components().chain(self.rest()).collect());
+        End::Outside { host_path, exit: self.exit.clone() }
+    }
+
+    /// The rest cannot be looked up, so it is judged by its text.
+    fn unreachable(mut self, errno: Errno) -> End {
+        let mut real = self.real.clone();
+        for part in self.rest() {
+            if part == Component::ParentDir { _ = real.pop() } else { real.push(part) }
+        }
+        let left_floor = self.floor.is_some_and(|floor| bytes(&real).len() < floor);
+        if left_floor || self.anchor(&real).is_none() {
+            return End::Outside { host_path: Some(real), exit: Exit::DotDot(self.real) };
+        }
+        self.real = real;
+        self.excluded().unwrap_or_else(|| self.inside(Found::Unreachable(errno)))
+    }
+}

@@ -1,0 +1,215 @@
+//! A path has one meaning, however it is spelled and whoever asks.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use lockgate_tests::{Dir, pattern};
+
+use super::{GUESTS, expect, results};
+
+fn project(dir: &Dir) {
+    dir.file("a.txt", "a").file("b.txt", "b").file("data/c", "c").folder("out");
+}
+
+#[test]
+fn a_grant_on_one_file_shows_nothing_else() {
+    let cases = [
+        ("read a.txt", "a"),
+        ("read $PWD/a.txt", "a"),
+        ("stat a.txt", "1"),
+        ("read b.txt", "NotFound"),
+        ("stat b.txt", "NotFound"),
+        ("list .", "PermissionDenied"),
+        ("write a.txt x", "PermissionDenied"),
+    ];
+    expect(project, "--allow-read a.txt", &cases);
+    let cases = [("write a.txt x", "ok"), ("read a.txt", "x"), ("remove a.txt", "ResourceBusy")];
+    expect(project, "--allow-write a.txt", &cases);
+}
+
+#[test]
+fn relative_and_absolute_spellings_meet() {
+    expect(project, "--allow-read $PWD", &[("read a.txt", "a"), ("read ./data/../b.txt", "b")]);
+    let cases =
+        [("write out/x x", "ok"), ("read $PWD/out/x", "x"), ("write y y", "PermissionDenied")];
+    expect(project, "--allow-read . --allow-write $PWD/out", &cases);
+    expect(project, "--allow-read data --allow-read b.txt", &[("read data/../b.txt", "b")]);
+    let cases = [("mkdirs $PWD/out/p/q", "ok"), ("mkdirs out", "ok"), ("list out/p", "q")];
+    expect(project, "--allow-write out", &cases);
+}
+
+#[test]
+fn a_granted_absolute_path_is_canonicalized() {
+    let dir = Dir::new();
+    project(dir.link("link", "data"));
+    for guest in GUESTS {
+        let got = results(&dir, guest, "--allow-read $PWD", "canonical $PWD/link/../data/c");
+        assert_eq!(got, [dir.path("data/c").to_str().unwrap()]);
+    }
+}
+
+#[test]
+fn the_folders_above_a_grant_are_not_mistaken_for_relative_names() {
+    let dir = Dir::new();
+    let top = dir.path("").iter().nth(1).unwrap().to_str().unwrap().to_owned();
+    let operations = format!("stat {top} then mkdirs {top} then stat {top}");
+    assert_eq!(
+        results(&dir, "@files", "--allow-write .", &operations),
+        ["NotFound", "ok", "folder"]
+    );
+    assert!(dir.path(&top).is_dir());
+}
+
+#[test]
+fn a_path_that_could_mean_two_files_is_refused() {
+    let (dir, flags) = (Dir::new(), "--allow-read / --allow-write .");
+    let system = fs::read_to_string("/etc/passwd").unwrap();
+    for guest in GUESTS {
+        assert_eq!(
+            results(&dir, guest, flags, "read /etc/passwd").join("\n").trim(),
+            system.trim()
+        );
+    }
+    dir.file("etc/passwd", "local");
+    for guest in GUESTS {
+        let ran = dir.lockgate(&format!("run {flags} {guest} read /etc/passwd then list ."));
+        assert_eq!(
+            ran.ends(0, "or /etc/passwd, and both are granted").text(),
+            "PermissionDenied\netc\n"
+        );
+        assert_eq!(results(&dir, guest, flags, "read $PWD/etc/passwd"), ["local"]);
+    }
+}
+
+#[test]
+fn a_renamed_folder_is_known_by_its_new_name_alone() {
+    let cases = [
+        ("read /d/c", "c"),
+        ("read d/c", "c"),
+        ("read data/c", "NotFound"),
+        ("read /d/../a.txt", "PermissionDenied"),
+        ("list /d", "c"),
+    ];
+    expect(project, "--dir data::/d", &cases);
+    expect(project, "--dir data::/d", &[("write /d/new x", "ok")]);
+    expect(
+        project,
+        "--dir-ro data::/d",
+        &[("read /d/c", "c"), ("write /d/new x", "PermissionDenied")],
+    );
+    expect(
+        project,
+        "--dir data::/ --dir out::/sub",
+        &[("write /sub/f f", "ok"), ("list /", "c"), ("list /sub", "f")],
+    );
+}
+
+#[test]
+fn a_link_that_ends_inside_any_grant_is_followed() {
+    let links = |dir: &Dir| {
+        project(dir);
+        dir.link("out/relative", "../data/c").link("out/absolute", dir.path("data/c"));
+        // It ends inside a grant, but only a look into an ungranted folder could tell.
+        dir.link("hidden", "data").link("out/detour", "../hidden/c");
+    };
+    let cases = [
+        ("read out/relative", "c"),
+        ("read out/absolute", "c"),
+        ("read out/detour", "PermissionDenied"),
+    ];
+    expect(links, "--allow-read out --allow-read data", &cases);
+    expect(links, "--allow-read out", &[("read out/relative", "PermissionDenied")]);
+    expect(
+        links,
+        "--allow-write out --allow-read data",
+        &[("write out/relative x", "PermissionDenied")],
+    );
+
+    let dir = Dir::new();
+    links(&dir);
+    let flags = "--allow-read out --allow-read data";
+    assert_eq!(
+        dir.lockgate(&format!("run {flags} @probe load out/absolute then read out/relative")).ok(),
+        "cc"
+    );
+    dir.lockgate(&format!("check {flags} read out/absolute")).ok();
+    dir.lockgate(&format!("check {flags} read out/detour")).ends(1, "");
+}
+
+#[test]
+fn a_read_only_file_gains_no_writable_name() {
+    let cases = [
+        ("link data/c out/c", "PermissionDenied"),
+        ("rename data/c out/c", "PermissionDenied"),
+        ("touch data/c", "PermissionDenied"),
+        ("symlink ../data/c out/s", "ok"),
+        ("write out/s x", "PermissionDenied"),
+        ("remove out/s", "ok"),
+    ];
+    expect(project, "--allow-read data --allow-write out", &cases);
+    let granted =
+        [("link data/c out/c", "ok"), ("touch data/c", "ok"), ("rename data/c out/d", "ok")];
+    expect(project, "--allow-write data --allow-write out", &granted);
+}
+
+#[test]
+fn a_list_grant_shows_names_and_no_contents() {
+    let cases = [
+        ("list .", "a.txt b.txt data out"),
+        ("stat data/c", "1"),
+        ("read data/c", "PermissionDenied"),
+    ];
+    expect(project, "--allow-list .", &cases);
+}
+
+#[test]
+fn a_name_that_is_not_utf8_hides_no_other() {
+    let dir = Dir::new();
+    for number in 0..50u8 {
+        fs::write(
+            dir.path("").join(OsStr::from_bytes(&[0xff, b'A' + number % 26, b'0' + number / 26])),
+            "",
+        )
+        .unwrap();
+        dir.file(&number.to_string(), "");
+    }
+    assert_eq!(
+        dir.lockgate("run --allow-read . @files count .").ends(0, "not UTF-8").text(),
+        "50\n"
+    );
+    assert_eq!(results(&dir, "@files_p1", "--allow-read .", "count ."), ["100"]);
+}
+
+#[test]
+fn bytes_survive_every_size_of_read_and_write() {
+    let (dir, bytes) = (Dir::new(), pattern(0, 3_000_001));
+    for guest in GUESTS {
+        for block in [1000, 8192, 100_000, 2 << 20] {
+            dir.file("in", &bytes);
+            assert_eq!(
+                results(&dir, guest, "--allow-write .", &format!("copy in out {block}")),
+                ["ok"]
+            );
+            assert!(fs::read(dir.path("out")).unwrap() == bytes, "{guest} {block}");
+        }
+        assert_eq!(results(&dir, guest, "--allow-write .", "shrink-while-reading in"), ["100 0"]);
+    }
+    expect(
+        project,
+        "--allow-write .",
+        &[("append a.txt z", "ok"), ("read a.txt", "az"), ("remove-all data", "ok")],
+    );
+}
+
+#[test]
+fn files_are_found_where_openat2_is_refused() {
+    if !lockgate_tests::installed(&["strace"]) {
+        return;
+    }
+    let dir = Dir::new();
+    dir.file("a/b/c/d", "deep");
+    let line = "strace -f -o log -e trace=openat2 -e inject=openat2:error=ENOSYS lockgate run --allow-read . @files read a/b/c/../c/d";
+    assert_eq!(dir.bash(line).ok(), "deep\n");
+    assert!(dir.read("log").contains("INJECTED"));
+}
