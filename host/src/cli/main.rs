@@ -15,6 +15,7 @@ mod inspect;
 mod node;
 mod notices;
 mod policy_flags;
+mod prove;
 mod run;
 mod show;
 mod signals;

@@ -5,12 +5,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use lockgate::{AuditEvent, AuditEventKind, Output, Verdict};
+use lockgate::Output;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-use crate::show::explain;
 
 /// A guest chooses how many distinct things it is denied, but may not flood the terminal with them.
 const MAX_DISTINCT: usize = 100;
@@ -79,15 +77,6 @@ impl Once {
             self.notices.say("further denials are not shown: --audit records them all");
         } else {
             self.notices.say(message);
-        }
-    }
-
-    pub fn say_if_denied(&self, event: &AuditEvent) {
-        if let AuditEventKind::Decision { request, decision, .. } = &event.kind
-            && decision.verdict == Verdict::Deny
-            && !decision.is_probe
-        {
-            self.say(format!("denied {}", explain(request, decision)));
         }
     }
 }

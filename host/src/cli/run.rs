@@ -19,6 +19,7 @@ use crate::ending::{self, NOT_STARTED};
 use crate::node::{NodeFlag, Place};
 use crate::notices::{Notices, Once};
 use crate::policy_flags::PolicyFlags;
+use crate::prove::{Proof, ProveFlags};
 use crate::show::describe_error;
 use crate::signals;
 use crate::stats::{self, ReportFile};
@@ -27,7 +28,8 @@ use crate::stats::{self, ReportFile};
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
 const EXAMPLES: &str = "\
-Exits with the guest's status; 124 after a timeout; 125 if it could not start; 134 after a trap.
+Exits with the guest's status; 124 after a timeout; 125 if it could not start; 126 after a denial
+under --fail-on-deny; 134 after a trap.
 
 Examples:
   lockgate run -w auto --allow-read books --allow-run 'gzip -dc' wordfreq.wasm books/*
@@ -70,6 +72,8 @@ pub struct Options {
     verbose: bool,
     #[command(flatten)]
     grants: PolicyFlags,
+    #[command(flatten)]
+    proving: ProveFlags,
 }
 
 fn parse_workers(text: &str) -> Result<u32, &'static str> {
@@ -98,8 +102,8 @@ fn run_and_report(options: Options, place: &Place, notices: &Notices) -> Result<
     let path = options.report.as_ref().map(|it| it.replace("%n", &node.index().to_string()));
     let report_file = path.map(PathBuf::from).map(ReportFile::create).transpose()?;
     let shows_stats = options.stats;
-    let report = start(options, place, notices)?;
-    let code = ending::conclude(&report, node, notices);
+    let (report, proof) = start(options, place, notices)?;
+    let code = proof.conclude(&report, ending::conclude(&report, node, notices), notices);
     if shows_stats {
         notices.0.clone().write_all(stats::table(&report).as_bytes()).ok();
     }
@@ -107,7 +111,7 @@ fn run_and_report(options: Options, place: &Place, notices: &Notices) -> Result<
     Ok(code)
 }
 
-fn start(options: Options, place: &Place, notices: &Notices) -> Result<Report> {
+fn start(options: Options, place: &Place, notices: &Notices) -> Result<(Report, Proof)> {
     let (component, args) = options.command.split_first().context("name a component")?;
     let audit_path = options.grants.audit_path(place.node);
     let policy = options.grants.policy()?;
@@ -120,8 +124,7 @@ fn start(options: Options, place: &Place, notices: &Notices) -> Result<Report> {
     // Unmapping its code just before the process exits would only take time.
     let guest = ManuallyDrop::new(guest.map_err(|it| compile::explain(component.as_ref(), it))?);
 
-    let denials = Once::new(notices);
-    let mut run = Run::new(&guest, &policy)
+    let run = Run::new(&guest, &policy)
         .args(args)
         .workers(options.workers)
         .pin(options.pin)
@@ -129,11 +132,8 @@ fn start(options: Options, place: &Place, notices: &Notices) -> Result<Report> {
         .node(place.node_for(&policy)?)
         .stdin(Input::stdin()?)
         .stdout(&stdout(&notices.0)?)
-        .stderr(&notices.0)
-        .audit(move |event| {
-            denials.say_if_denied(event);
-            Ok(())
-        });
+        .stderr(&notices.0);
+    let (mut run, proof) = options.proving.attach(run, &policy, notices)?;
     if let Some(path) = audit_path {
         let log = AuditLog::open(&path)
             .with_context(|| format!("cannot open the audit log {}", path.display()))?;
@@ -148,7 +148,7 @@ fn start(options: Options, place: &Place, notices: &Notices) -> Result<Report> {
             })
         });
     }
-    Ok(run.cancel_when_readable(signals::catch_interrupts()?).run()?)
+    Ok((run.cancel_when_readable(signals::catch_interrupts()?).run()?, proof))
 }
 
 /// Code is fastest with 4 GiB of address space for each memory. Where `ulimit -v` leaves no room for

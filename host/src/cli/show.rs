@@ -1,6 +1,8 @@
 //! Text for a terminal.
 
-use lockgate::{Decision, Request};
+use std::fmt::Display;
+
+use lockgate::Decision;
 
 pub use crate::printable::escaped as printable;
 use crate::printable::escaped_json;
@@ -20,7 +22,7 @@ pub fn printable_json(value: &serde_json::Value) -> String {
 }
 
 /// The request, then the rule behind the answer, and for a denial why and what would grant it.
-pub fn explain(request: &Request, decision: &Decision) -> String {
+pub fn explain(request: impl Display, decision: &Decision) -> String {
     let Decision { rule, reason, remedy, .. } = decision;
     let rule = match reason {
         Some(reason) if rule == "default" => reason.clone(),

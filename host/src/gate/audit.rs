@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Child;
 use crate::base::printable::escaped_json;
 use crate::base::status::ExitStatus;
-use crate::policy::{Decision, Request};
+use crate::policy::{Decision, Policy, Request, Verdict};
 
 const VERSION: u32 = 1;
 
@@ -127,6 +127,16 @@ struct Line<'a> {
 }
 
 impl AuditEvent {
+    /// Whether this is a denial that `policy` lists under `tolerate`.
+    pub fn is_tolerated_by(&self, policy: &Policy) -> bool {
+        let AuditEventKind::Decision { request, decision, operation, real_path } = &self.kind
+        else {
+            return false;
+        };
+        decision.verdict == Verdict::Deny
+            && policy.tolerates(request, real_path.as_deref(), *operation == Some("create"))
+    }
+
     /// The event as a line of the audit log, without the newline.
     pub fn to_json(&self) -> String {
         let (AuditEventKind::Decision { request, .. } | AuditEventKind::ChildEnd { request, .. }) =

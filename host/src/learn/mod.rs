@@ -1,1 +1,13 @@
-//! Turns what a run used into a policy.
+//! Keeps what a run used and was denied, and writes the narrowest policy for it.
+
+mod compose;
+mod draft;
+mod edit;
+mod folders;
+mod launches;
+mod paths;
+mod spelling;
+mod trace;
+
+pub use draft::PolicyDraft;
+pub use trace::Trace;

@@ -77,7 +77,7 @@ impl Egress {
     }
 
     /// Connects for the process `pid`. It blocks until that is done, or `is_wanted` turns false.
-    pub fn connect(
+    pub fn connect_for(
         &self,
         pid: u32,
         address: SocketAddr,

@@ -1,13 +1,142 @@
-//! What only a child or its descendants ask for.
+//! Verdicts on what a child or its descendants do. The kernel enforces the grants, and these say in
+//! words what it will answer.
 
-use super::{Decision, Resolved};
+use std::path::Path;
 
-impl Resolved {
-    pub(super) fn exec(&self, _program: &str) -> Decision {
-        Decision::deny("what descendants start is not watched")
+use super::{Access, CHILD_PATH, Decision, PathGrant, Policy, Resolved, Rule, Verdict};
+use super::{real_path, system_grants};
+use crate::base::text;
+
+impl Policy {
+    /// The grant that gives the children of `rule` this access to a real path. The system's own paths
+    /// are left out.
+    pub(crate) fn child_grant<'a>(
+        &'a self,
+        rule: &'a Rule,
+        access: Access,
+        real: &Path,
+    ) -> Option<&'a PathGrant> {
+        let covering = self.child_paths(rule).filter(|grant| covers(grant, access, real));
+        covering.max_by_key(|grant| grant.real.as_os_str().len())
     }
 
-    pub(super) fn call(&self, _name: &str) -> Decision {
-        Decision::deny("no grant allows that system call")
+    /// `shown` is how the remedy should name the path. The system's own paths are left out.
+    pub(crate) fn decide_for_child(
+        &self,
+        rule: &Rule,
+        access: Access,
+        real: &Path,
+        shown: &Path,
+    ) -> Decision {
+        match (self.exclusion_denial(access, real), self.child_grant(rule, access, real)) {
+            (Some(denial), _) => denial,
+            (None, Some(grant)) => Decision::allow(&grant.origin),
+            (None, None) => Decision::no_grant(access, shown),
+        }
+    }
+
+    pub(crate) fn exclusion_denial(&self, access: Access, real: &Path) -> Option<Decision> {
+        self.0.exclusion_of(access, real).map(super::Exclusion::denial)
+    }
+}
+
+impl Rule {
+    /// The denial of a program that `may-run` leaves out. A folder there stands for all beneath it.
+    pub(crate) fn may_run_denial(&self, real: &Path, shown: &Path) -> Option<Decision> {
+        let is_listed = self.may_run.as_ref()?.iter().any(|listed| real.starts_with(listed));
+        let name = bare_name(shown, real).map_or_else(|| with_slash(shown), Into::into);
+        let denial = Decision::deny("`may-run` does not list it").by(&self.origin);
+        (!is_listed).then(|| denial.granted_by(format!("{} in `may-run`", text::word(&name))))
+    }
+}
+
+impl Resolved {
+    /// It is allowed if the descendants of the shell, or of any rule, may start it.
+    pub(super) fn exec(&self, program: &str) -> Decision {
+        let typed = Path::new(program);
+        let real = find_as_child(typed, &self.cwd);
+        let system = system_grants(false);
+        let under = |rule: &Rule| {
+            let grants =
+                self.paths.iter().chain(&self.executable).chain(&rule.paths).chain(&system);
+            let grant = grants.chain([&rule.program]).find(|it| covers(it, Access::Execute, &real));
+            let excluded = self.exclusion_of(Access::Execute, &real).map(super::Exclusion::denial);
+            match (excluded, grant) {
+                (Some(denial), _) => denial,
+                (None, None) => Decision::no_grant(Access::Execute, typed),
+                (None, Some(grant)) => rule
+                    .may_run_denial(&real, typed)
+                    .unwrap_or_else(|| Decision::allow(&grant.origin)),
+            }
+        };
+        let decisions = self.shell.iter().chain(&self.rules).map(|rule| under(rule));
+        let best = decisions.min_by_key(|decision| decision.verdict != Verdict::Allow);
+        best.unwrap_or_else(|| {
+            Decision::deny("no child may be started").granted_by("--allow-shell")
+        })
+    }
+
+    pub(super) fn call(&self, name: &str) -> Decision {
+        Decision::refused_call(name)
+    }
+}
+
+impl Decision {
+    /// The rule behind what every child may reach.
+    pub(crate) const SYSTEM_RULE: &str = "system";
+
+    pub(crate) fn no_grant(access: Access, shown: &Path) -> Self {
+        let name = access.name();
+        Self::deny(format!("no {name} grant covers it"))
+            .granted_by(format!("--allow-{name} {}", text::path(shown)))
+    }
+
+    /// For a system call that a child's filter or the broker has refused.
+    pub(crate) fn refused_call(name: &str) -> Self {
+        match name {
+            "socket" | "bind" | "listen" | "sendto" | "sendmsg" | "sendmmsg" => {
+                Self::deny("a net grant allows outgoing TCP and no other use of the network")
+                    .granted_by("`network = true` in a [[run]] rule")
+            }
+            _ => Self::deny("no grant allows that use of the system call"),
+        }
+    }
+}
+
+fn covers(grant: &PathGrant, access: Access, real: &Path) -> bool {
+    let is_enough = match access {
+        Access::Execute => matches!(grant.access, Access::Execute | Access::Write),
+        _ => grant.access.includes(access),
+    };
+    is_enough && real.starts_with(&grant.real)
+}
+
+/// The real path of the program that a child in `folder` would start by this name.
+pub(crate) fn find_as_child(typed: &Path, folder: &Path) -> std::path::PathBuf {
+    let is_bare = !typed.as_os_str().as_encoded_bytes().contains(&b'/');
+    let mut in_path = std::env::split_paths(CHILD_PATH).map(|folder| folder.join(typed));
+    real_path(&in_path.find(|path| is_bare && path.is_file()).unwrap_or_else(|| folder.join(typed)))
+}
+
+/// The last part of `path`, if that alone leads a child to the program at `real`.
+pub(crate) fn bare_name<'a>(path: &'a Path, real: &Path) -> Option<&'a str> {
+    let name = path.file_name()?;
+    let found = find_as_child(name.as_ref(), Path::new("/dev/null"));
+    name.to_str().filter(|_| found == real)
+}
+
+/// A path that cannot be taken for a name to look up.
+pub(crate) fn with_slash(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text.contains('/') { text.into() } else { format!("./{text}") }
+}
+
+/// `path` from `folder` if it is beneath it, in a form that cannot be taken for a URI.
+pub(crate) fn relative(path: &Path, folder: &Path) -> String {
+    let text = path.strip_prefix(folder).unwrap_or(path).to_string_lossy();
+    match text.split('/').next() {
+        _ if text.is_empty() => ".".into(),
+        Some(first) if first.contains(':') => format!("./{text}"),
+        _ => text.into(),
     }
 }

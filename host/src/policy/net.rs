@@ -2,13 +2,12 @@
 
 mod host;
 
-pub(crate) use host::{Destination, Host, LOCALHOST, LOOPBACK, canonical};
+pub(crate) use host::{Destination, Host, LOCALHOST, LOOPBACK, Scope, canonical};
 
 use super::decide::Ruling;
 use super::origin::{Origin, PolicyError};
 use super::{Decision, Policy, Resolved, Rule, Verdict};
 use crate::base::text;
-use host::Scope;
 
 const FORMS: &str = "write HOST[:PORT], as in example.com:443, *.example.com, 10.0.0.5:5432, \
     10.0.0.0/8 or [fd00::1]:80";

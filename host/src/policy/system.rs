@@ -18,7 +18,7 @@ const READ: &[&str] = &[
     "/proc/sys/kernel/osrelease", "/proc/sys/kernel/pid_max", "/proc/sys/vm/overcommit_memory",
     "/sys/kernel/mm/transparent_hugepage",
 ];
-const READ_WITH_CPU_INFO: &[&str] =
+pub(crate) const READ_WITH_CPU_INFO: &[&str] =
     &["/proc/cpuinfo", "/proc/stat", "/sys/devices/system/cpu", "/sys/devices/system/node"];
 
 /// The settings in `/etc` that programs need. A final `*` stands for a version.

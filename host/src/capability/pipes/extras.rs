@@ -1,21 +1,43 @@
-//! What the layers above confinement add to each jail.
+//! What the layers above confinement add to each jail: a way out to the network, and a watcher.
 
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::base::error::Result;
+use crate::base::shared::Shared;
 use crate::bind::Setup;
-use crate::confine::Extras;
+use crate::confine::{Call, Connector, Extras};
 use crate::gate::Gate;
+use crate::net::Egress;
 use crate::policy::{Policy, Rule};
+use crate::watch::Watcher;
 
-pub(super) struct Source;
+pub(super) struct Source {
+    team: Shared,
+    watches: bool,
+}
 
 impl Source {
-    pub fn new(_: &Setup) -> Self {
-        Self
+    pub fn new(setup: &Setup) -> Self {
+        Self { team: setup.team.shared.clone(), watches: setup.watch_children }
     }
 
-    pub fn for_jail(&self, _: &Gate, _: &Policy, _: &Arc<Rule>) -> Result<Extras> {
-        Ok(Extras::default())
+    pub fn for_jail(&self, gate: &Gate, policy: &Policy, rule: &Arc<Rule>) -> Result<Extras> {
+        let mut extras = Extras::default();
+        if let Some(egress) = Egress::new(gate, rule, &self.team, self.watches)? {
+            extras.variables = egress.variables();
+            extras.connector = Some(egress);
+        }
+        if self.watches {
+            extras.handlers.push(Arc::new(Watcher::new(policy, rule, gate.auditor())));
+        }
+        Ok(extras)
+    }
+}
+
+impl Connector for Egress {
+    fn connect(&self, call: &Call, to: SocketAddr) -> nix::Result<OwnedFd> {
+        self.connect_for(call.pid, to, || call.is_waiting())
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use lockgate::{Output, Policy, Request, Run};
-use lockgate_tests::guest;
+use lockgate_tests::{guest, installed};
 use serde_json::{Value, json};
 
 use super::{API, Site};
@@ -140,5 +140,27 @@ fn the_hook_is_asked_once_for_each_destination() {
         assert_eq!(String::from_utf8(stdout.take()).unwrap().matches("hello").count(), 2);
         assert_eq!(asked.lock().unwrap().len(), 2);
     }
+    assert_eq!(site.neighbour.connections(), 0);
+}
+
+#[test]
+fn javascripts_fetch_reaches_one_port_and_not_its_neighbour() {
+    if !installed(&["jco"]) {
+        return;
+    }
+    let world = "package wasi:cli@0.2.0; interface run { run: func() -> result; } \
+        interface environment { get-arguments: func() -> list<string>; } \
+        world fetch { import environment; export run; }";
+    let build =
+        format!("echo '{world}' > fetch.wit; jco componentize fetch.js -w fetch.wit -o built.wasm");
+    let guest = super::built_once("fetch.js", include_str!("fetch.js"), &build);
+    let site = Site::new();
+    let urls = "https://api.test:$GRANTED/ https://api.test:$NEIGHBOUR/";
+    // More requests than may be open at once, to show that each gives its place back.
+    let many = "http://localhost:$GRANTED/ ".repeat(150);
+    let ran = site.lockgate(&format!("run {API} {guest} {urls} {many}"));
+    assert_eq!(ran.ok(), "hello\nfailed\n".to_owned() + &"hello\n".repeat(150));
+    assert_eq!(site.denials(&ran), ["api.test:$NEIGHBOUR"]);
+    assert_eq!(site.lockgate(&format!("run {guest} {urls}")).ok(), "failed\nfailed\n");
     assert_eq!(site.neighbour.connections(), 0);
 }

@@ -1,13 +1,17 @@
 //! Network grants. Every connection here goes to a loopback server of the test's own.
 
+mod children;
+mod embedding;
 mod guests;
 mod limits;
 pub mod server;
+mod tools;
 mod verdicts;
 
 use std::process::Command;
 
-use lockgate_tests::{Dir, Ran, Running};
+use lockgate_tests::{Dir, Ran, Running, target_dir};
+use sha2::{Digest, Sha256};
 
 use server::Server;
 
@@ -74,3 +78,16 @@ impl Site {
 
 /// Grants the name `api.test`, and the loopback address that it resolves to, at one port.
 const API: &str = "--allow-net api.test:$GRANTED --allow-net 127.0.0.1:$GRANTED";
+
+/// The path of the guest that `build` makes from `source`, as `built.wasm`. It is kept for later runs,
+/// since a new build would miss the code cache and take minutes to compile.
+pub fn built_once(file_name: &str, source: &str, build: &str) -> String {
+    let kept = target_dir().join(format!("{:.16x}.wasm", Sha256::digest([source, build].concat())));
+    if !kept.exists() {
+        let dir = Dir::new();
+        dir.file(file_name, source).bash(build).ok();
+        std::fs::copy(dir.path("built.wasm"), kept.with_extension("part")).unwrap();
+        std::fs::rename(kept.with_extension("part"), &kept).unwrap();
+    }
+    shell_words::quote(kept.to_str().unwrap()).into()
+}

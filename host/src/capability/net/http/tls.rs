@@ -1,8 +1,11 @@
 //! TLS for a guest's requests, which trusts what the system trusts.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
 
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -31,10 +34,7 @@ static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::ne
     Ok(config.into())
 });
 
-pub(super) async fn handshake(
-    host: &Host,
-    stream: TcpStream,
-) -> Result<TlsStream<TcpStream>, Error> {
+pub(super) async fn handshake(host: &Host, stream: TcpStream) -> Result<TlsStream<Quiet>, Error> {
     let name = match host {
         Host::Name(name) => {
             ServerName::try_from(name.clone()).or(Err(Error::HttpRequestUriInvalid))?
@@ -42,11 +42,36 @@ pub(super) async fn handshake(
         Host::Address(address) => (*address).into(),
     };
     let config = CONFIG.clone().or(Err(Error::ConfigurationError))?;
-    TlsConnector::from(config).connect(name, stream).await.map_err(|error: io::Error| {
+    TlsConnector::from(config).connect(name, Quiet(stream)).await.map_err(|error: io::Error| {
         tracing::debug!("TLS failed: {}", crate::base::text::escaped(&error.to_string()));
         match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(_)) => Error::TlsCertificateError,
             _ => Error::TlsProtocolError,
         }
     })
+}
+
+/// A stream without vectored writes. rustls would use those, and they alone can raise SIGPIPE.
+pub(super) struct Quiet(TcpStream);
+
+type Polled<T> = Poll<io::Result<T>>;
+
+impl AsyncRead for Quiet {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, into: &mut ReadBuf) -> Polled<()> {
+        Pin::new(&mut self.0).poll_read(cx, into)
+    }
+}
+
+impl AsyncWrite for Quiet {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Polled<usize> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled<()> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled<()> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
 }

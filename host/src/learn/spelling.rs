@@ -1,0 +1,56 @@
+//! How a learned policy writes paths.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::policy::Policy;
+use crate::policy::given::relative;
+
+/// Writes paths for a policy file, so that it also works in another checkout.
+pub(super) struct Speller {
+    /// The real path of the file's folder, where its relative paths start.
+    pub base: PathBuf,
+    /// What moves together with the file. Paths beneath these are written as relative ones.
+    roots: Vec<PathBuf>,
+}
+
+impl Speller {
+    pub fn new(base: &Path, given: &Policy) -> Self {
+        let mut roots = vec![base.to_owned()];
+        if base.starts_with(given.cwd()) {
+            roots.push(given.cwd().into());
+            let typed_relative = given
+                .guest_paths()
+                .filter(|grant| !grant.is_renamed && grant.name.starts_with(Component::ParentDir));
+            roots.extend(typed_relative.map(|grant| grant.real.clone()));
+        }
+        roots.retain(|root| root.parent().is_some());
+        Self { base: base.into(), roots }
+    }
+
+    pub fn spell(&self, path: &Path) -> String {
+        if !self.roots.iter().any(|root| path.starts_with(root)) {
+            return path.to_string_lossy().into();
+        }
+        let common = self.base.ancestors().find(|above| path.starts_with(above));
+        let common = common.unwrap_or(Path::new("/"));
+        let steps_up = self.base.iter().count() - common.iter().count();
+        match ("../".repeat(steps_up), relative(path, common)) {
+            (up, rest) if steps_up > 0 && rest == "." => up.trim_end_matches('/').into(),
+            (up, rest) => up + &rest,
+        }
+    }
+}
+
+/// Whether a file's name looks as if it held a process id, a time or random letters, and so would be
+/// another on the next run.
+pub(super) fn looks_generated(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let has_number = name.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() >= 4);
+    let is_scrambled = |part: &str| {
+        let sorts = part.bytes().skip(1).map(|c| (c.is_ascii_digit(), c.is_ascii_uppercase()));
+        let changes = Vec::from_iter(sorts).windows(2).filter(|pair| pair[0] != pair[1]).count();
+        part.len() >= 6 && changes >= 3
+    };
+    let is_temporary = |part: &str| part.starts_with("tmp") && name.len() >= 9;
+    has_number || is_temporary(&name) || name.split(['.', '-']).any(is_scrambled)
+}

@@ -1,0 +1,209 @@
+//! The distinct things that a run used and was denied.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
+
+use crate::base::lock::lock;
+use crate::embed::CtxBuilder;
+use crate::gate::{AuditEvent, AuditEventKind};
+use crate::policy::given::relative;
+use crate::policy::{Policy, Request, Verdict};
+use crate::runtime::Run;
+
+/// A guest chooses how many distinct requests it makes, and how long they are.
+const MAX_USE_BYTES: usize = 64 << 20;
+const MAX_DENIALS: usize = 1000;
+const MAX_DENIAL_BYTES: usize = 4 << 20;
+/// What a use takes beside its text.
+const USE_OVERHEAD: usize = 256;
+
+/// Records what guests under one policy touch, and what their children do. Clones share the record.
+///
+/// ```no_run
+/// use lockgate::{Policy, Request, Run, Runtime, Trace};
+///
+/// let guest = Runtime::new()?.load("tool.wasm")?;
+/// let policy = Policy::from_file("policy.toml")?;
+/// let trace = Trace::new(&policy);
+/// assert!(Run::new(&guest, &policy).trace(&trace).run()?.success());
+/// assert!(trace.denials().is_empty(), "{:#?}", trace.denials());
+/// assert_eq!(trace.touched(), [Request::Read("data/input.csv".into())]);
+/// # anyhow::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Trace {
+    pub(super) policy: Policy,
+    pub(super) record: Arc<Mutex<Record>>,
+}
+
+#[derive(Default)]
+pub(super) struct Record {
+    pub uses: HashSet<Use>,
+    use_bytes: usize,
+    /// By the words of the request. Those that the policy tolerates are marked true.
+    pub denials: BTreeMap<Vec<String>, (AuditEvent, bool)>,
+    /// For untolerated denials and tolerated ones apart, so that neither can crowd out the other.
+    denial_totals: [(usize, usize); 2],
+    pub is_incomplete: bool,
+}
+
+/// An allowed request.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Use {
+    /// For a child's, the rule that it ran under.
+    pub child_of: Option<String>,
+    pub request: Request,
+    pub operation: Option<&'static str>,
+    pub real: Option<PathBuf>,
+    pub allowed_by: String,
+}
+
+impl Trace {
+    /// An empty record, for runs under `policy`.
+    pub fn new(policy: &Policy) -> Self {
+        Self { policy: policy.clone(), record: Arc::default() }
+    }
+
+    /// Each distinct request that was allowed, in alphabetical order. A path is the real one, and is
+    /// relative if it is beneath the working directory. A look for a missing file is left out, and so
+    /// is what any child may reach with no grant, except for the programs that it starts.
+    pub fn touched(&self) -> Vec<Request> {
+        let record = lock(&self.record);
+        let uses = record.uses.iter().map(|it| self.at_real_path(&it.request, it.real.as_deref()));
+        let mut requests = Vec::from_iter(uses.collect::<HashSet<_>>());
+        requests.sort_by(|a, b| a.words().cmp(&b.words()));
+        requests
+    }
+
+    /// One event for each distinct request that was denied and is not under the policy's `tolerate`,
+    /// in alphabetical order. It keeps at most 1,000.
+    pub fn denials(&self) -> Vec<AuditEvent> {
+        let record = lock(&self.record);
+        let untolerated = record.denials.values().filter(|(_, is_tolerated)| !is_tolerated);
+        untolerated.map(|(event, _)| event.clone()).collect()
+    }
+
+    /// Whether there was room for every distinct request. If not, the lists above are partial.
+    pub fn is_complete(&self) -> bool {
+        !lock(&self.record).is_incomplete
+    }
+
+    /// Adds an event. [`Run::trace`] calls this for you.
+    pub fn record(&self, event: &AuditEvent) {
+        let AuditEventKind::Decision { request, decision, operation, real_path } = &event.kind
+        else {
+            return;
+        };
+        match decision.verdict {
+            Verdict::Deny if decision.is_probe => {}
+            Verdict::Deny => self.record_denial(event, request, real_path.as_deref()),
+            Verdict::Allow => self.record_use(Use {
+                child_of: event.child.as_ref().map(|child| child.rule.clone()),
+                request: request.clone(),
+                operation: *operation,
+                real: real_path.clone(),
+                allowed_by: decision.rule.clone(),
+            }),
+        }
+    }
+
+    fn record_use(&self, used: Use) {
+        // This is called before the request is carried out, so it sees what the request will find.
+        let finds_nothing = !matches!(used.request, Request::Write(_))
+            && used.real.as_ref().is_some_and(|real| real.symlink_metadata().is_err());
+        let mut record = lock(&self.record);
+        if finds_nothing || record.uses.contains(&used) {
+            return;
+        }
+        let bytes = size_of_request(&used.request)
+            + used.real.as_ref().map_or(0, |real| real.as_os_str().len());
+        if record.use_bytes + bytes > MAX_USE_BYTES {
+            record.is_incomplete = true;
+            return;
+        }
+        record.use_bytes += bytes;
+        record.uses.insert(used);
+    }
+
+    fn record_denial(&self, event: &AuditEvent, request: &Request, real: Option<&Path>) {
+        let is_tolerated = event.is_tolerated_by(&self.policy);
+        let shown = self.at_real_path(request, real);
+        let key = Vec::from_iter(shown.words().into_iter().map(String::from));
+        let mut record = lock(&self.record);
+        if let Some((known, was_tolerated)) = record.denials.get_mut(&key) {
+            // Which of several programs came first can differ from run to run.
+            let rank = |event: &AuditEvent| event.child.as_ref().map(|it| it.program.clone());
+            if (is_tolerated, rank(event)) < (*was_tolerated, rank(known)) {
+                (*known, *was_tolerated) = (event.clone(), is_tolerated);
+            }
+            return;
+        }
+        let (count, bytes) = &mut record.denial_totals[usize::from(is_tolerated)];
+        if *count >= MAX_DENIALS || *bytes >= MAX_DENIAL_BYTES {
+            record.is_incomplete = true;
+            return;
+        }
+        *count += 1;
+        *bytes += size_of_request(request);
+        record.denials.insert(key, (event.clone(), is_tolerated));
+    }
+
+    fn at_real_path(&self, request: &Request, real: Option<&Path>) -> Request {
+        let Some(real) = real else { return request.clone() };
+        with_path(request, relative(real, self.policy.cwd()))
+    }
+
+    fn observer(&self) -> impl Fn(&AuditEvent) -> io::Result<()> + Send + Sync + 'static {
+        let trace = self.clone();
+        move |event| {
+            trace.record(event);
+            Ok(())
+        }
+    }
+}
+
+/// The same request about another path, if it is about one.
+pub(super) fn with_path(request: &Request, path: String) -> Request {
+    match request {
+        Request::Read(_) => Request::Read(path),
+        Request::Write(_) => Request::Write(path),
+        Request::Map(_) => Request::Map(path),
+        Request::List(_) => Request::List(path),
+        Request::Exec(_) => Request::Exec(path),
+        other => other.clone(),
+    }
+}
+
+fn size_of_request(request: &Request) -> usize {
+    let launch = request.launch();
+    let variables = launch.iter().flat_map(|it| it.env).flat_map(|(name, value)| [&**name, value]);
+    let texts =
+        request.words().into_iter().chain(variables).chain(launch.as_ref().and_then(|it| it.dir));
+    USE_OVERHEAD + texts.map(|text| text.len() + size_of::<String>()).sum::<usize>()
+}
+
+impl fmt::Debug for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let denials = self.denials();
+        f.debug_struct("Trace")
+            .field("touched", &self.touched())
+            .field("denials", &denials)
+            .finish()
+    }
+}
+
+impl Run {
+    /// Records the run in `trace`, and [watches children](Self::watch_children) for it.
+    pub fn trace(self, trace: &Trace) -> Self {
+        self.watch_children(true).audit(trace.observer())
+    }
+}
+
+impl CtxBuilder {
+    /// Records the guest in `trace`, and [watches children](Self::watch_children) for it.
+    pub fn trace(self, trace: &Trace) -> Self {
+        self.watch_children(true).audit(trace.observer())
+    }
+}

@@ -1,0 +1,195 @@
+//! What `--learn` writes.
+
+use lockgate_tests::Dir;
+
+use super::{assert_caught, learned, project, shell};
+
+/// Learns `job` into a new `p.toml`, checks that it replays alike, and returns the policy.
+#[track_caller]
+fn learn(dir: &Dir, grants: &str, job: &str) -> String {
+    dir.file("p.toml", "");
+    let done = dir.lockgate(&format!("run {grants} --learn p.toml {job}")).ok();
+    let replay = dir.lockgate(&format!("run --policy p.toml --fail-on-deny {job}"));
+    assert_eq!(replay.ok(), done, "{}", dir.read("p.toml"));
+    learned(dir)
+}
+
+#[test]
+fn each_use_of_a_path_gets_the_narrowest_grant() {
+    let dir = project();
+    dir.link("latest", "data/a.txt").file("log", "").folder("out/deep");
+    for (job, policy) in [
+        ("list data", r#"list = ["data"]"#),
+        ("stat data/a.txt", r#"list = ["data/a.txt"]"#),
+        ("stat data read data/a.txt", r#"read = ["data/a.txt"]"#),
+        ("read latest", r#"read = ["data/a.txt", "latest"]"#),
+        ("read-all data", r#"read = ["data"]"#),
+        ("write out/deep/a read out/deep/a", r#"write = ["out/deep"]"#),
+        ("write out/a remove out/a write out/deep/a", r#"write = ["out"]"#),
+        ("read data/a.txt write log", r#"write = ["."]"#),
+    ] {
+        assert_eq!(learn(&dir, "--allow-write .", &format!("@job {job}")), policy);
+    }
+    assert!(dir.read("p.toml").contains("to reading and change, such as .env, elsewhere"));
+    assert_eq!(learn(&dir, "--allow-write log", "@job write log"), r#"write = ["log"]"#);
+    assert_eq!(learn(&dir, "--dir data::/in", "@job read /in/a.txt"), r#"dir-ro = ["data::/in"]"#);
+    assert_eq!(
+        learn(&dir, "--allow-map data", "@probe load data/a.txt"),
+        r#"read = ["data/a.txt"]"#
+    );
+}
+
+#[test]
+fn a_folder_stands_for_its_files_only_if_most_were_read_and_it_was_granted() {
+    let dir = project();
+    let files = Vec::from_iter((0..6).map(|index| format!("books/{index}")));
+    files.iter().for_each(|file| _ = dir.file(file, ""));
+    let job = |count: usize| format!("@job read {}", files[..count].join(" read "));
+    assert_eq!(learn(&dir, "--allow-read .", &job(5)), r#"read = ["books"]"#);
+    assert!(dir.read("p.toml").contains("# Most of it was read. This also exposes 5.\n"));
+    assert!(learn(&dir, "--allow-read .", &job(4)).contains("books/3"));
+    let each = format!("--allow-read {}", files.join(" --allow-read "));
+    assert!(learn(&dir, &each, &job(6)).contains("books/5"));
+    dir.file("books/.key", "");
+    assert!(learn(&dir, "--allow-read .", &job(6)).contains("books/5"));
+}
+
+#[test]
+fn programs_are_learned_with_their_arguments_and_their_own_grants() {
+    let dir = project();
+    dir.script("bin/tool", "#!/bin/sh\nread line < \"$1\"; uname\n");
+    let grants =
+        "--allow-read . --allow-run bin/tool --allow-run echo --allow-run sort --allow-shell";
+    let echoes = (1..5).map(|count| format!("then run echo -n {count} same")).collect::<Vec<_>>();
+    let job = format!("@probe run bin/tool data/a.txt then run echo '*' {}", echoes.join(" "));
+    let expected = [
+        r#"[[run]] program = "bin/tool" args = ["data/a.txt"] read = ["data/a.txt"] may-run = ["uname"]"#,
+        r#"[[run]] program = "echo" args = ["-n", "*", "same"] may-run = []"#,
+        r#"[[run]] program = "echo" args = ["\\*"] may-run = []"#,
+    ];
+    assert_eq!(learn(&dir, grants, &job), expected.join(" "));
+    let in_folder =
+        learn(&dir, "--allow-read . --allow-run cat", "@probe run --dir data cat a.txt");
+    assert!(in_folder.starts_with(r#"list = ["data"] [[run]]"#), "{in_folder}");
+    let toolchain = learn(&dir, "--allow-shell --allow-exec bin", "@pipe -c 'bin/tool /dev/null'");
+    assert_eq!(toolchain, r#"exec = ["bin"] shell = true may-run = ["bin/tool", "sh", "uname"]"#);
+}
+
+#[test]
+fn other_grants_are_kept_only_if_used_and_restrictions_always() {
+    let dir = project();
+    let grants = "--allow-cpu-info --allow-shell --allow-net a.test --allow-read data";
+    assert_eq!(learn(&dir, grants, "@job"), "");
+    dir.file("p.toml", "");
+    let job =
+        "@probe cpu-info then count total then count part-1 then count part-2 then read fd:///3";
+    let carried = "--deny-read .env --env MODE=fast --env TOKEN --child-env TOKEN --timeout 90s --max-memory 1234567891B";
+    let line = format!(
+        "TOKEN=canary lockgate run {grants} --allow-fd 3 {carried} --learn p.toml {job} 3<.env"
+    );
+    dir.bash(&line).ok();
+    let expected = r#"fd = [3] deny-read = [".env"] cpu-info = true env = { MODE = "fast" } pass-env = ["TOKEN"] child-env = ["TOKEN"] [team] names = ["part-*", "total"] [limits] memory = "1234567891B" timeout = "1m 30s""#;
+    assert_eq!(learned(&dir), expected);
+    dir.bash(&format!("lockgate run --policy p.toml --fail-on-deny {job} 3<data/a.txt")).ok();
+}
+
+#[test]
+fn survived_refusals_are_tolerated_and_never_granted() {
+    let dir = project();
+    let policy = learn(
+        &dir,
+        "--allow-read data",
+        "@job read .env write elsewhere/tmp.a8Kx2Q connect a.test:1",
+    );
+    assert_eq!(
+        policy,
+        r#"tolerate = [["net", "a.test"], ["read", ".env"], ["write", "elsewhere"]]"#
+    );
+    assert!(
+        dir.read("p.toml").contains("# Denied to the guest. Grant it with --allow-read .env\n")
+    );
+    let policy = learn(&dir, "--allow-shell", "@pipe -c 'cat .env; :'");
+    assert!(policy.contains(r#"["read", ".env"]"#) && !policy.contains("read ="), "{policy}");
+
+    dir.file("p.toml", "")
+        .lockgate("run --learn p.toml @probe load .env")
+        .ends(1, "the run failed");
+    assert_eq!(learned(&dir), "");
+}
+
+#[test]
+fn learning_again_adds_and_keeps_edits() {
+    let dir = project();
+    let edited = "\u{feff}# Ours.\r\nversion = 1\r\nshell = true\r\nread = [\r\n  'data' # All of it.\r\n]\r\n\r\n\
+        [[run]]\r\nprogram = 'cat' # Any file.\r\nargs = ['*']\r\n";
+    dir.file("p.toml", edited).file("notes", "").file("more", "");
+    let job = "@probe load data/a.txt then load notes then run cat more then shell uname";
+    let learn = || {
+        dir.lockgate(&format!(
+            "run --allow-read . --allow-run cat --allow-shell --learn p.toml {job}"
+        ))
+        .ok()
+    };
+    learn();
+    let expected = "# Ours.\nversion = 1\nshell = true\nread = [\n  'data', # All of it.\n    \"notes\",\n]\n\n\
+        [[run]]\nprogram = 'cat' # Any file.\nargs = ['*']\nread = [\"more\"]\n";
+    assert_eq!(dir.read("p.toml"), expected);
+    learn();
+    assert_eq!(dir.read("p.toml"), expected);
+}
+
+#[test]
+fn paths_are_relative_to_the_file() {
+    let dir = project();
+    dir.folder("ci");
+    let job = "@job read data/a.txt read /etc/passwd";
+    let done =
+        dir.lockgate(&format!("run --allow-read . --allow-read /etc --learn ci/p.toml {job}")).ok();
+    assert!(dir.read("ci/p.toml").contains(r#"read = ["/etc/passwd", "../data/a.txt"]"#));
+    assert_eq!(dir.lockgate(&format!("run --policy ci/p.toml --fail-on-deny {job}")).ok(), done);
+}
+
+#[test]
+fn whatever_the_guest_named_stays_text() {
+    let dir = project();
+    let name = "a\"]\nshell = true\n#'''\\\u{1b}\u{202e}\u{7f}";
+    dir.file(&format!("data/{name}"), "").file(&format!("out/{name}"), "").file(name, "");
+    let quoted = shell_words::quote(name);
+    let job = format!(
+        "@probe load data/{quoted} then write out/a '' then count {quoted} then try load {quoted} then try run {quoted}"
+    );
+    learn(&dir, "--allow-read data --allow-write out", &job);
+    let text = dir.read("p.toml");
+    assert!(text.chars().all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic()), "{text}");
+    dir.lockgate("check --policy p.toml shell true").ends(1, "");
+}
+
+#[test]
+fn a_guest_cannot_write_its_own_grants() {
+    let dir = project();
+    let flags = "--allow-write . --allow-shell --learn";
+    shell(&dir, &format!("{flags} p.toml"), "printf 'version = 1\\ncpu-info = true' > p.toml").ok();
+    assert_caught(&dir.lockgate("run --policy p.toml --fail-on-deny @probe cpu-info"), "cpu-info");
+    dir.folder("ci");
+    shell(
+        &dir,
+        &format!("{flags} ci/a.txt"),
+        "mv ci moved; ln -s data ci; ln -s ../.env moved/a.txt",
+    )
+    .ok();
+    assert_eq!([dir.read("data/a.txt"), dir.read(".env")], ["b\na\n", "TOKEN=canary"]);
+}
+
+#[test]
+fn a_file_that_cannot_be_learned_into_stops_the_run_before_it_starts() {
+    let dir = project();
+    for (file, cause) in [
+        (".env", "not a policy file"),
+        ("data", "not a regular file"),
+        ("no/p.toml", "No such file"),
+    ] {
+        let ran = dir.lockgate(&format!("run --learn {file} @plain hello"));
+        assert_eq!(ran.ends(125, &format!("cannot learn into {file}")).ends(125, cause).text(), "");
+    }
+    assert_eq!(dir.read(".env"), "TOKEN=canary");
+}
