@@ -70,9 +70,9 @@ macro_rules! guest_option_methods {
 
         /// Has `hook` approve or refuse what the policy denies.
         ///
-        /// Each guest asks once for each distinct request, and for at most 256. Paths arrive absolute,
-        /// with links resolved. An approval covers that request alone, and an approved program is
-        /// confined to the policy's path grants.
+        /// Each guest asks once for each distinct request, and for at most 256. A file's path arrives
+        /// absolute, with links resolved, and a program's arguments arrive as written. An approval
+        /// covers that request alone, and an approved program is confined to the policy's grants.
         pub fn approve<F>(mut self, hook: impl Fn($crate::policy::Request) -> F + Send + Sync + 'static) -> Self
         where
             F: Future<Output = bool> + Send + 'static,

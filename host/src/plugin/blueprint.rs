@@ -28,7 +28,7 @@ pub(super) struct Blueprint<B, T: 'static> {
     pub options: GuestOptions,
     pub terms: Terms,
     pub waiting: Waiting,
-    /// Sockets need a runtime that another thread drives. Nothing else does.
+    /// Sockets need a runtime that another thread drives, and an approval hook may.
     pub needs_tokio: bool,
     pub linked: InstancePre<StoreData<T>>,
     pub make_state: MakeState<T>,
@@ -85,8 +85,8 @@ impl<B, T: Send> Blueprint<B, T> {
             memory_used: Arc::default(),
             waiting: self.waiting,
         };
-        let sandbox = builder.build().and_then(|ctx| Sandbox::new(setup, ctx, (self.make_state)()));
-        let sandbox = sandbox.map_err(|error| CallError::NotStarted(error.to_string()))?;
+        let ctx = builder.build().map_err(|error| CallError::NotStarted(error.to_string()))?;
+        let sandbox = Sandbox::new(setup, ctx, (self.make_state)());
         Ok(Box::new(Life { sandbox, exports: None, watch, calls: 0 }))
     }
 }

@@ -121,6 +121,7 @@ impl<B, T: Send> PluginBuilder<B, T> {
         let calls_yield = waiting == Waiting::Yield;
         let timekeeper = Timekeeper::start(runtime.engine().clone(), terms.clone(), calls_yield)
             .map_err(|error| LoadError::Engine(format!("cannot start a thread: {error}")))?;
+        let needs_tokio = imports_network(&component) || options.approver.is_some();
         Ok(Plugin::new(Arc::new(Blueprint {
             runtime,
             name: name.into(),
@@ -129,7 +130,7 @@ impl<B, T: Send> PluginBuilder<B, T> {
             options,
             terms,
             waiting,
-            needs_tokio: imports_network(&component),
+            needs_tokio,
             linked,
             make_state,
             make_bindings,

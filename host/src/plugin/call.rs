@@ -43,7 +43,7 @@ pub struct Plugin<B = wasmtime::component::Instance, T: 'static = ()> {
 
 /// One call to a [`Plugin`], with a deadline or a cancel token of its own.
 #[must_use]
-pub struct Call<'a, B, T: 'static> {
+pub struct PluginCall<'a, B, T: 'static> {
     plugin: &'a mut Plugin<B, T>,
     terms: Option<Terms>,
 }
@@ -92,8 +92,8 @@ impl<B, T: Send> Plugin<B, T> {
 
     /// Begins a call that has a deadline or a cancel token of its own.
     #[inline]
-    pub fn next_call(&mut self) -> Call<'_, B, T> {
-        Call { plugin: self, terms: None }
+    pub fn next_call(&mut self) -> PluginCall<'_, B, T> {
+        PluginCall { plugin: self, terms: None }
     }
 
     /// Whether the next call will get a fresh instance, which remembers nothing of earlier calls.
@@ -112,7 +112,7 @@ impl<B, T: Send> Plugin<B, T> {
     }
 }
 
-impl<B, T: Send> Call<'_, B, T> {
+impl<B, T: Send> PluginCall<'_, B, T> {
     /// Ends the call after this long. The policy's `timeout` still applies.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.terms.get_or_insert_default().timeout = Some(timeout);

@@ -8,6 +8,6 @@ mod pool;
 mod timekeeper;
 
 pub use builder::PluginBuilder;
-pub use call::{Call, Plugin};
+pub use call::{Plugin, PluginCall};
 pub use error::CallError;
 pub use pool::{PluginPool, PooledPlugin};

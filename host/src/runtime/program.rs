@@ -10,8 +10,7 @@ use super::invocation::{ComponentCall, ModuleCall, show};
 use super::load_error::LoadError;
 use super::store::StoreData;
 use crate::bind::Waiting;
-use crate::embed::LockgateCtx;
-use crate::embed::link_imports;
+use crate::embed::{LockgateCtx, link_imports};
 use crate::preview1::{self, Preview1};
 
 /// Only a module has the state of preview 1.

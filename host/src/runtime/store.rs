@@ -8,7 +8,6 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use super::engine::Runtime;
 use super::limiter::Limiter;
-use crate::base::error::Result;
 use crate::base::usage::Tally;
 use crate::bind::{Waiting, cancelled};
 use crate::embed::{LockgateCtx, LockgateCtxView, LockgateView};
@@ -78,7 +77,7 @@ pub(crate) struct SandboxSetup<'a> {
 pub(crate) struct Sandbox<T: 'static>(pub Store<StoreData<T>>);
 
 impl<T: Send> Sandbox<T> {
-    pub fn new(setup: SandboxSetup<'_>, mut lockgate: LockgateCtx, state: T) -> Result<Self> {
+    pub fn new(setup: SandboxSetup<'_>, mut lockgate: LockgateCtx, state: T) -> Self {
         let SandboxSetup { runtime, args, alarm, team_can_write, memory_used, waiting } = setup;
         let mut wasi = WasiCtx::builder();
         wasi.args(args).allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
@@ -115,7 +114,7 @@ impl<T: Send> Sandbox<T> {
                 Waiting::Yield => UpdateDeadline::Yield(1),
             })
         });
-        Ok(Self(store))
+        Self(store)
     }
 }
 

@@ -139,7 +139,7 @@ impl Role {
             waiting: Waiting::ParkThread,
         };
         let state = self.group.guest.program.state(&ctx, &self.group.args);
-        Sandbox::new(setup, ctx, state).map_err(|error| error.to_string())
+        Ok(Sandbox::new(setup, ctx, state))
     }
 
     fn execute_or_freeze(

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
+use lockgate_tests::processes::{sleepers, unique_seconds};
 use lockgate_tests::{Dir, Running, eventually, installed};
 use nix::sys::signal::Signal;
 
@@ -30,6 +31,35 @@ fn a_guest_that_spins_inside_wasmtimes_own_routines_is_ended_too() {
         (loop (memory.fill (i32.const 0) (i32.const 1) (i32.const 65000000)) (br 0))))"#;
     dir.file("fills.wasm", wat::parse_str(fills).unwrap());
     dir.lockgate("run --timeout 200ms fills.wasm").ends(124, "timed out");
+}
+
+#[test]
+fn the_children_of_a_worker_that_is_left_behind_are_killed() {
+    let seconds = unique_seconds();
+    let dir = Dir::new();
+    let host = dir.start(&format!("run --allow-run sleep @hostile fill_for_ever {seconds}"));
+    eventually("the child runs", || sleepers(&seconds) == 1);
+    host.signal(Signal::SIGTERM);
+    host.finish().ends(143, "the run was interrupted");
+    eventually("the child has gone", || sleepers(&seconds) == 0);
+}
+
+#[test]
+fn a_module_has_the_same_limits_and_its_own_exit_code() {
+    let dir = Dir::new();
+    let run = |flags: &str, body: &str| {
+        let module = format!(
+            r#"(module (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+                (memory (export "memory") 1) (func (export "_start") {body}))"#
+        );
+        dir.file("m.wasm", wat::parse_str(module).unwrap()).lockgate(&format!("run {flags} m.wasm"))
+    };
+    run("", "(call $exit (i32.const 200))").ends(200, "");
+    run("", "(call $exit (i32.const 256))").ends(1, "");
+    run("--timeout 200ms", "(loop (br 0))").ends(124, "timed out");
+    let grows = "(if (i32.lt_s (memory.grow (i32.const 100)) (i32.const 0)) (then unreachable))";
+    run("--max-memory 8MiB", grows).ok();
+    run("--max-memory 4MiB", grows).ends(134, "--max-memory");
 }
 
 #[test]

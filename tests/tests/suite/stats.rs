@@ -36,6 +36,8 @@ fn the_report_counts_each_workers_bytes_and_memory() {
     };
     assert_eq!(worker("--allow-read data @probe load data")["bytes_read"], 1 << 16);
     assert_eq!(worker("--allow-map data @loads many_mappings data 3")["bytes_mapped"], 3 << 16);
+    assert_eq!(worker("--allow-write out @plain write out/a four")["bytes_written"], 4);
+    assert_eq!(worker("--allow-read out @plain read out/a")["bytes_read"], 4);
     let peak = worker("@plain hoard 40")["peak_memory_bytes"].as_u64().unwrap();
     assert!((40 << 20..44 << 20).contains(&peak), "{peak}");
 }
@@ -55,6 +57,19 @@ fn the_report_tells_computing_from_waiting() {
         "{computing_cpu} {computing_wait}"
     );
     assert!(napping_wait > 0.1 && napping_cpu < 0.1, "{napping_cpu} {napping_wait}");
+}
+
+#[test]
+fn the_report_has_the_childrens_time_and_names_the_child_that_is_waited_for() {
+    let dir = Dir::new();
+    let busy = "shell 'for ((i = 0; i < 50000; i++)); do :; done'";
+    let stuck = "shell 'echo busy >&2; sleep 300'";
+    let said = interrupted(
+        dir.start(&format!("run --report report --allow-shell @probe {busy} then {stuck}")),
+        1,
+    );
+    assert!(said.contains("worker 0 was waiting on child shell 'echo busy"), "{said}");
+    assert!(report(&dir)["workers"][0]["children_cpu_seconds"].as_f64().unwrap() > 0.01);
 }
 
 #[test]
@@ -79,6 +94,7 @@ fn an_interruption_says_what_each_worker_was_doing() {
         ("@plain sleep", 1, "worker 0 was waiting on a timer"),
         ("@plain flood", 1, "worker 0 was waiting on its output to be read"),
         ("@plain ask", 1, "worker 0 was waiting on stdin"),
+        ("-w 7 @teams wait_for_ever", 7, "worker 2 was waiting on semaphore s"),
     ] {
         let said = interrupted(dir.start(&format!("run {line}")), sleepers);
         assert!(said.contains(says), "{line}: {said}");

@@ -24,6 +24,7 @@ scenarios!(
     oversize,
     last_worker_fails,
     sum_for_ever,
+    fill_for_ever,
     drain,
     prompt
 );
@@ -193,6 +194,16 @@ fn sum_for_ever() -> Result<()> {
     lockgate_test_guests::pause();
     loop {
         std::hint::black_box(lockgate_test_guests::sum_words(std::hint::black_box(&bytes)));
+    }
+}
+
+/// Nearly all of its time is spent in Wasmtime's routine for `memory.fill`.
+fn fill_for_ever() -> Result<()> {
+    let sleep = Command::new("sleep", &[arg(1)]);
+    let _child = pipes::spawn(&[&sleep], Source::Null, Sink::Null, ErrorSink::Null)?;
+    let mut bytes = vec![0u8; 64 << 20];
+    loop {
+        std::hint::black_box(&mut bytes).fill(1);
     }
 }
 
