@@ -9,9 +9,9 @@ use crate::printable::escaped_json;
 
 /// An error and its causes on one line. The library's messages already end with their cause.
 pub fn describe_error(error: &anyhow::Error) -> String {
-    let join = |line: String, cause: String| match line.contains(&cause) {
-        true => line,
-        false => format!("{line}: {cause}"),
+    let join = |line: String, cause: String| {
+        let wording = cause.split(" (os error ").next().unwrap_or(&cause);
+        if line.contains(wording) { line } else { format!("{line}: {cause}") }
     };
     printable(&error.chain().map(ToString::to_string).reduce(join).unwrap_or_default())
 }

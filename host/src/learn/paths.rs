@@ -23,6 +23,7 @@ pub(super) struct Paths<'a> {
     map: BTreeSet<PathBuf>,
     exec: BTreeSet<PathBuf>,
     read: BTreeSet<PathBuf>,
+    read_by_guest: BTreeSet<PathBuf>,
     list: BTreeSet<PathBuf>,
     /// Only looked at, which needs no grant for a folder that leads to one.
     seen: BTreeSet<PathBuf>,
@@ -30,8 +31,8 @@ pub(super) struct Paths<'a> {
 
 impl<'a> Paths<'a> {
     pub fn new(given: &'a Policy, rule: Option<&'a Rule>) -> Self {
-        let [touched, write, map, exec, read, list, seen] = Default::default();
-        Self { given, rule, touched, write, map, exec, read, list, seen }
+        let [touched, write, map, exec, read, read_by_guest, list, seen] = Default::default();
+        Self { given, rule, touched, write, map, exec, read, read_by_guest, list, seen }
     }
 
     /// `child_of` is the rule that the process ran under, if it was not the guest.
@@ -67,6 +68,9 @@ impl<'a> Paths<'a> {
         let other_name =
             (is_plain && real_path(&typed) == real).then(|| typed.components().collect());
         for path in other_name.into_iter().chain([real]) {
+            if child_of.is_none() && access == Access::Read {
+                self.read_by_guest.insert(path.clone());
+            }
             self.add_path(access, used.operation, path);
         }
     }
@@ -114,8 +118,12 @@ impl<'a> Paths<'a> {
 
     /// With none that another makes needless.
     pub fn narrowest(&self) -> Vec<LearnedPath> {
-        let files =
-            self.read.iter().filter(|file| !is_beneath(&self.write, file)).cloned().collect();
+        // `exec` lets children read a script, but not the guest.
+        let is_served = |file: &PathBuf| {
+            is_beneath(&self.write, file)
+                || self.exec.contains(file) && !self.read_by_guest.contains(file)
+        };
+        let files = self.read.iter().filter(|file| !is_served(file)).cloned().collect();
         // The project's own folder is where secrets turn up later.
         let may_grant = |folder: &Path| {
             !self.given.cwd().starts_with(folder) && self.is_given(Access::Read, folder)

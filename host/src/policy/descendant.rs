@@ -91,6 +91,10 @@ impl Decision {
             .granted_by(format!("--allow-{name} {}", text::path(shown)))
     }
 
+    pub(crate) fn no_own_proc() -> Self {
+        Self::deny("a child can read its own /proc only in the private view, and never write it")
+    }
+
     /// For a system call that a child's filter or the broker has refused.
     pub(crate) fn refused_call(name: &str) -> Self {
         match name {

@@ -153,6 +153,8 @@ impl Watcher {
         };
         let needs_none = standing.is_private || standing.is_system && access != Access::Write;
         match grant {
+            // A grant of this path would mean the host's own files.
+            _ if !is_reachable && real.starts_with("/proc/self") => Decision::no_own_proc(),
             _ if !is_reachable => Decision::no_grant(access, self.shown(needed).as_ref()),
             Some(grant) if !needs_none => Decision::allow(&grant.origin),
             _ => Decision::allow(Decision::SYSTEM_RULE),

@@ -71,6 +71,14 @@ fn addresses_calls_and_interpreters_are_named() {
 }
 
 #[test]
+fn no_grant_is_offered_for_a_childs_own_proc() {
+    let flags = "--private-view off --allow-shell --fail-on-deny";
+    let ran = shell(&project(), flags, "cat /proc/self/maps");
+    assert_caught(&ran, "read /proc/self/maps (by cat): a child can read its own /proc only in");
+    assert!(!ran.stderr.contains("--allow-read"), "{}", ran.stderr);
+}
+
+#[test]
 fn an_exclusion_is_named() {
     let dir = project();
     let flags = "--allow-shell --allow-write . --deny-read .env --deny-read data --fail-on-deny";

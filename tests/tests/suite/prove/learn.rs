@@ -71,6 +71,8 @@ fn programs_are_learned_with_their_arguments_and_their_own_grants() {
     let in_folder =
         learn(&dir, "--allow-read . --allow-run cat", "@probe run --dir data cat a.txt");
     assert!(in_folder.starts_with(r#"list = ["data"] [[run]]"#), "{in_folder}");
+    let script = learn(&dir, "--allow-shell --allow-write .", "@pipe -c 'bin/tool /dev/null'");
+    assert!(script.starts_with(r#"exec = ["bin/tool"] shell"#), "{script}");
     let toolchain = learn(&dir, "--allow-shell --allow-exec bin", "@pipe -c 'bin/tool /dev/null'");
     assert_eq!(toolchain, r#"exec = ["bin"] shell = true may-run = ["bin/tool", "sh", "uname"]"#);
 }
