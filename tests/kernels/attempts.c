@@ -283,8 +283,8 @@ int main(int count, char **words) {
     const char *what = count > 1 ? words[1] : "", *target = count > 2 ? words[2] : "";
     setvbuf(stdout, NULL, _IOLBF, 0);
     is_control = strcmp(what, "control") == 0;
-    // In a view, the parent of a child is outside it.
-    if (is_control || strcmp(what, "filter") == 0) filter(getppid() == 0);
+    // Only a view hides the first process.
+    if (is_control || strcmp(what, "filter") == 0) filter(access("/proc/1", F_OK) != 0);
     else if (strcmp(what, "touch") == 0) touch(target);
     else if (strcmp(what, "signal") == 0 && atoi(target) > 1) signal_other(atoi(target));
     else if (strcmp(what, "own") == 0) own_processes(), own_files();

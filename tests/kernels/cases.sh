@@ -52,10 +52,11 @@ boundaries() {
         truncate -s 3 d/f; chmod 741 d/f; tar cf t.tar d; rm -r d; tar xf t.tar; mv d/f e
         stat -c "%s %a" e/f')"
 
+    # The brackets keep grep from finding its own arguments.
     expect "no descendant is left" "" "$(
         shell 'setsid -f sh -c "echo; exec sleep 1000 >&- 2>&-" | head -n1'
-        for _ in {1..100}; do grep -qsx sleep /proc/[0-9]*/comm && sleep 0.1; done
-        grep -sx sleep /proc/[0-9]*/comm
+        for _ in {1..100}; do grep -qszx 'slee[p]' /proc/[0-9]*/cmdline || break; sleep 0.1; done
+        grep -lszx 'slee[p]' /proc/[0-9]*/cmdline
     )"
 
     if [ "$view" = require ]; then

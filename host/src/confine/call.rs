@@ -92,11 +92,6 @@ impl Call {
         Ok(OsStr::from_bytes(path.or(Err(Errno::ENAMETOOLONG))?.to_bytes()).into())
     }
 
-    /// The file that the caller is running.
-    pub fn program(&self) -> nix::Result<PathBuf> {
-        nix::fcntl::readlinkat(self.caller()?, "exe").map(Into::into)
-    }
-
     /// Holds what one of the caller's descriptors, or `AT_FDCWD`, refers to.
     pub fn descriptor(&self, number: RawFd) -> nix::Result<OwnedFd> {
         let caller = self.caller()?;

@@ -59,16 +59,15 @@ impl Jail {
         }
         let abi = Confinement::probe().usable_abi(policy)?;
 
-        let granted = policy.child_paths(rule).map(|grant| Area::granted(grant, Basis::Policy));
-        let system = policy.system_paths(rule);
-        let system = system.iter().map(|grant| Area::granted(grant, Basis::System));
+        let granted = policy.child_paths(rule).map(Area::granted);
+        let system = policy.system_paths(rule).map(Area::system);
         let mut areas: Vec<Area> = granted.chain(system).collect();
         let covers = Covers::new(policy.exclusions(), &mut areas);
         areas.push(Area {
             access: Access::Write,
             basis: Basis::Private,
             path: jail.temp_dir.clone(),
-            held: jail.temp.folder.clone(),
+            held: Some(jail.temp.folder.clone()),
             is_dir: true,
         });
         jail.try_view(policy, &covers, || View::new(policy, rule, &mut areas, &covers, scratch))?;

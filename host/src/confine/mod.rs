@@ -23,20 +23,17 @@ mod scratch;
 mod view;
 
 pub(crate) use broker::Broker;
+pub(crate) use call::Call;
 pub(crate) use family::{Enrolled, Families};
 pub(crate) use filter::{Filter, Profile};
+pub(crate) use handler::{Answer, Connector, Extras, Handler, Wanted};
 pub(crate) use jail::Jail;
 pub(crate) use kernel::{drop_privileges, restrict_self};
+pub(crate) use lookup::Found;
+pub(crate) use reach::Standing;
 pub(crate) use resident::Resident;
 pub(crate) use scratch::Scratch;
 pub(crate) use view::View;
-#[allow(unused_imports, reason = "for handlers outside this module")]
-pub(crate) use {
-    call::Call,
-    handler::{Answer, Connector, Extras, Handler, Wanted},
-    lookup::Found,
-    reach::Standing,
-};
 
 use crate::base::error::{Result, fail};
 use crate::policy::Policy;

@@ -63,9 +63,11 @@ pub(crate) fn errno(error: rustix::io::Errno) -> Errno {
     Errno::from_raw(error.raw_os_error())
 }
 
-/// Gives every signal its default action, and then unblocks them all.
-pub(crate) fn reset_signals() {
+pub(crate) fn reset_signal_actions() {
     (1..=LAST_SIGNAL).for_each(|signal| set_action(signal, libc::SIG_DFL));
+}
+
+pub(crate) fn unblock_signals() {
     let none = 0u64;
     let how = libc::SIG_SETMASK as usize;
     // SAFETY: the call only reads the set.
@@ -130,7 +132,7 @@ pub(crate) unsafe fn clone_vm<F: Fn() -> c_int>(
 ///
 /// # Safety
 /// `work` must keep to the rules of this module.
-pub(crate) unsafe fn in_helper(
+pub(super) unsafe fn in_helper(
     stack: &mut Stack,
     work: impl Fn() -> nix::Result<()>,
 ) -> nix::Result<()> {

@@ -12,7 +12,7 @@ use landlock::{
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, SFlag, fstat};
 
-use super::identity::FileId;
+use super::identity::{FileId, mount_id};
 use super::kernel::{ABI_WITH_SCOPES, ABI_WITH_TRUNCATE};
 use crate::base::error::{Doing, Error, ErrorKind, Result, fail};
 use crate::base::{fd, text};
@@ -46,14 +46,26 @@ pub(super) struct Area {
     pub basis: Basis,
     /// Where the jail finds it, with no links.
     pub path: PathBuf,
-    pub held: Arc<OwnedFd>,
+    /// None for the system's many files, which are found again by name, to spare descriptors.
+    pub held: Option<Arc<OwnedFd>>,
     pub is_dir: bool,
 }
 
 impl Area {
-    pub fn granted(grant: &PathGrant, basis: Basis) -> Self {
+    pub fn granted(grant: &PathGrant) -> Self {
         let path = fd::location(&grant.held).unwrap_or_else(|_| grant.real.clone());
-        Self { access: grant.access, basis, path, held: grant.held.clone(), is_dir: grant.is_dir }
+        let held = Some(grant.held.clone());
+        Self { access: grant.access, basis: Basis::Policy, path, held, is_dir: grant.is_dir }
+    }
+
+    pub fn system(PathGrant { access, real: path, held, is_dir, .. }: PathGrant) -> Self {
+        // An inode in `/proc` lasts only while it is held.
+        let held = path.starts_with("/proc").then_some(held);
+        Self { access, basis: Basis::System, path, held, is_dir }
+    }
+
+    pub fn file(&self) -> nix::Result<Arc<OwnedFd>> {
+        self.held.clone().map_or_else(|| fd::pin(&self.path).map(Arc::new), Ok)
     }
 
     fn rights(&self) -> Rights {
@@ -100,52 +112,31 @@ pub(super) struct Reach {
     allows_tcp: bool,
     /// A ruleset keeps its inodes alive, so their numbers stay unique.
     by_file: HashMap<FileId, Vec<(Access, Basis)>>,
-    rules: Vec<(Place, Rights)>,
-}
-
-/// The system's many files are found again when they are needed, to spare descriptors.
-enum Place {
-    Held(Arc<OwnedFd>),
-    Named(PathBuf),
+    areas: Vec<Area>,
 }
 
 impl Reach {
     pub fn new(areas: Vec<Area>, abi: u32, allows_tcp: bool) -> Result<(Self, OwnedFd)> {
         let abi = abi.min(ABI_WITH_SCOPES);
-        let mut reach = Self { abi, allows_tcp, by_file: HashMap::new(), rules: Vec::new() };
+        let mut reach = Self { abi, allows_tcp, by_file: HashMap::new(), areas: Vec::new() };
         let mut ruleset = reach.empty_ruleset().map_err(landlock_error)?;
-        for area in areas {
-            let id = FileId::of(&area.held).doing(text::path(&area.path))?;
+        for area in &areas {
+            let file = area.file().doing(text::path(&area.path))?;
+            let id = FileId::of(&file).doing(text::path(&area.path))?;
             reach.by_file.entry(id).or_default().push((area.access, area.basis));
-            let rights = area.rights();
-            ruleset = reach.add(ruleset, &area.held, area.is_dir, rights)?;
-            // An inode in `/proc` lasts only while it is held.
-            let place = if area.basis == Basis::System && !area.path.starts_with("/proc") {
-                Place::Named(area.path)
-            } else {
-                Place::Held(area.held)
-            };
-            reach.rules.push((place, rights));
+            ruleset = reach.add(ruleset, &file, area.is_dir, area.rights())?;
         }
+        reach.areas = areas;
         Ok((reach, finish(ruleset)?))
     }
 
     /// The same ruleset, for a child that may also open `streams` again, as `/dev/stdin` does.
     pub fn ruleset_with(&self, streams: &[&OwnedFd]) -> Result<OwnedFd> {
         let mut ruleset = self.empty_ruleset().map_err(landlock_error)?;
-        for (place, rights) in &self.rules {
-            let file = match place {
-                Place::Held(file) => file.clone(),
-                Place::Named(path) => match fd::pin(path) {
-                    Ok(file)
-                        if FileId::of(&file).is_ok_and(|id| self.by_file.contains_key(&id)) =>
-                    {
-                        file.into()
-                    }
-                    _ => continue,
-                },
-            };
-            ruleset = self.add(ruleset, &file, fd::is(&file, SFlag::S_IFDIR), *rights)?;
+        for area in &self.areas {
+            if let Some(file) = area.file().ok().filter(|file| !self.areas_at(file).is_empty()) {
+                ruleset = self.add(ruleset, &file, area.is_dir, area.rights())?;
+            }
         }
         for stream in streams {
             let writing = AccessFs::WriteFile | AccessFs::Truncate;
@@ -164,12 +155,9 @@ impl Reach {
         let handled = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let ruleset = handled.handle_access(AccessFs::MakeSock).and_then(Ruleset::create);
         let mut ruleset = ruleset.map_err(landlock_error)?;
-        for (place, _) in &self.rules {
-            if let Place::Held(folder) = place
-                && self.areas_at(folder).contains(&(Access::Write, Basis::Private))
-            {
-                ruleset = self.add(ruleset, folder, true, AccessFs::MakeSock.into())?;
-            }
+        let private = self.areas.iter().filter(|area| area.basis == Basis::Private);
+        for folder in private.filter_map(|area| area.held.as_ref()) {
+            ruleset = self.add(ruleset, folder, true, AccessFs::MakeSock.into())?;
         }
         finish(ruleset)
     }
@@ -194,7 +182,9 @@ impl Reach {
             }
             self.areas_at(&here).iter().for_each(|&(access, basis)| standing.enter(access, basis));
         }
-        if !is_unlinked && !fd::same_file(here, file) {
+        let has_arrived =
+            if is_unlinked { mount_id(here) == mount_id(file) } else { fd::same_file(here, file) };
+        if !has_arrived {
             standing = Standing::default();
             self.areas_at(file).iter().for_each(|&(access, basis)| standing.enter(access, basis));
         }

@@ -42,26 +42,27 @@ const SETTINGS: &[&str] = &[
 const SETTINGS_WITH_NETWORK: &[&str] = &["resolv.conf"];
 
 pub(crate) fn system_grants(network: bool) -> Vec<PathGrant> {
+    existing(system_paths(network)).collect()
+}
+
+fn system_paths(network: bool) -> impl Iterator<Item = (Access, PathBuf)> {
     let fixed = [(Access::Execute, EXECUTE), (Access::Write, WRITE), (Access::Read, READ)];
     let fixed = fixed
         .into_iter()
         .flat_map(|(access, paths)| paths.iter().map(move |path| (access, PathBuf::from(path))));
     let settings = settings(Path::new("/etc"), network);
-    existing(fixed.chain(settings.into_iter().map(|path| (Access::Read, path))))
+    fixed.chain(settings.into_iter().map(|path| (Access::Read, path)))
 }
 
 /// Grants on those of the paths that this machine has, less any that an earlier one covers.
-fn existing(paths: impl Iterator<Item = (Access, PathBuf)>) -> Vec<PathGrant> {
-    let origin = Origin::new("system");
-    let mut grants: Vec<PathGrant> = Vec::new();
-    for (access, path) in paths {
-        if let Ok(grant) = PathGrant::new(access, &path, None, Path::new("/"), origin.clone())
-            && !grants.iter().any(|earlier| grant.real.starts_with(&earlier.real))
-        {
-            grants.push(grant);
-        }
-    }
-    grants
+fn existing(paths: impl Iterator<Item = (Access, PathBuf)>) -> impl Iterator<Item = PathGrant> {
+    let (origin, mut earlier) = (Origin::new("system"), Vec::<PathBuf>::new());
+    paths.filter_map(move |(access, path)| {
+        let grant = PathGrant::new(access, &path, None, Path::new("/"), origin.clone()).ok()?;
+        let is_new = !earlier.iter().any(|known| grant.real.starts_with(known));
+        earlier.push(grant.real.clone());
+        is_new.then_some(grant)
+    })
 }
 
 fn settings(etc: &Path, has_network: bool) -> Vec<PathBuf> {
@@ -106,11 +107,10 @@ fn add_public_parts(path: &Path, public: &mut Vec<PathBuf>) -> bool {
 
 impl Policy {
     /// What the children of `rule` may reach besides the paths that were granted.
-    pub(crate) fn system_paths(&self, rule: &Rule) -> Vec<PathGrant> {
+    pub(crate) fn system_paths(&self, rule: &Rule) -> impl Iterator<Item = PathGrant> {
         let cpu_files = if self.0.cpu_info.is_some() { READ_WITH_CPU_INFO } else { &[] };
-        let mut grants = system_grants(rule.network);
-        grants.extend(existing(cpu_files.iter().map(|path| (Access::Read, path.into()))));
-        grants
+        let cpu_files = cpu_files.iter().map(|path| (Access::Read, path.into()));
+        existing(system_paths(rule.network).chain(cpu_files))
     }
 
     /// The absolute names by which a child may know `grant`, with their links.

@@ -43,8 +43,7 @@ pub(super) struct Workbench {
     pub tracking: Arc<Tracking>,
     /// The key of the thread's seccomp filter.
     pub key: u64,
-    /// The child's, and that of the helper that takes it into a view.
-    pub stacks: [Stack; 2],
+    pub stack: Stack,
 }
 
 /// What the child reads, and where it reports. The thread that made it is suspended meanwhile.
@@ -77,9 +76,9 @@ impl Exec {
             step: Cell::new(""),
             failure: Cell::new(None),
         };
-        let [stack, helper_stack] = &mut bench.stacks;
+        let stack = &mut bench.stack;
         let started = match &self.jail.view {
-            Some(view) => plan.fork_within(view, stack, helper_stack),
+            Some(view) => plan.fork_within(view, stack),
             None => plan.fork(stack, libc::SIGCHLD),
         };
         let (step, failure) = (plan.step.get(), plan.failure.get());
@@ -117,24 +116,14 @@ impl Plan<'_> {
         unsafe { raw::clone_vm(&main, stack, libc::CLONE_VFORK | flags, self.key) }
     }
 
-    /// A thread cannot enter a user namespace, and a process enters a PID namespace only by being
-    /// born in it. So a helper enters the view, and starts the child as the host's own.
-    fn fork_within(
-        &self,
-        view: &View,
-        stack: &mut Stack,
-        helper_stack: &mut Stack,
-    ) -> nix::Result<(libc::pid_t, OwnedFd)> {
-        let (stack, started) = (RefCell::new(stack), Cell::new(None));
-        let work = || {
-            self.step.set(": entering the private view");
-            view.enter(self.key)?;
-            started.set(Some(self.fork(&mut stack.borrow_mut(), libc::CLONE_PARENT)?));
-            Ok(())
-        };
-        // SAFETY: it only makes system calls, while this thread is suspended.
-        let helped = unsafe { raw::in_helper(helper_stack, work) };
-        started.take().ok_or_else(|| helped.err().unwrap_or(Errno::ECHILD))
+    /// The view's usher starts the child, but as the host's own.
+    fn fork_within(&self, view: &View, stack: &mut Stack) -> nix::Result<(libc::pid_t, OwnedFd)> {
+        let (stack, started) = (RefCell::new(stack), Cell::new(Err(Errno::ECHILD)));
+        let work = || started.set(self.fork(&mut stack.borrow_mut(), libc::CLONE_PARENT));
+        self.step.set(": entering the private view");
+        // SAFETY: it only makes system calls, and all of a jail's children have the same spawner.
+        unsafe { view.run_inside(self.key, &work) }?;
+        started.into_inner()
     }
 
     fn become_program(&self) -> nix::Result<Infallible> {
@@ -170,7 +159,10 @@ impl Plan<'_> {
             self.step.set(": setting its limits");
             exec.rlimits.iter().try_for_each(set_limit)?;
             self.step.set("");
-            raw::reset_signals();
+            if exec.jail.view.is_none() {
+                raw::reset_signal_actions();
+            }
+            raw::unblock_signals();
             if let Some(cpus) = &self.cpus {
                 let mask = std::ptr::from_ref(cpus) as usize;
                 let _ = syscall(libc::SYS_sched_setaffinity, [0, size_of::<CpuSet>(), mask]);

@@ -57,9 +57,10 @@ impl Station {
         Arc::ptr_eq(&self.rule, rule)
     }
 
-    /// False once the policy has changed, or the jail has ended.
+    /// False once the policy has changed, the jail has ended, or nothing else knows the rule, as after
+    /// an approval for one spawn.
     pub fn is_current(&self, policy: &Policy) -> bool {
-        self.policy.is_same(policy) && !self.jail.has_ended()
+        self.policy.is_same(policy) && Arc::strong_count(&self.rule) > 1 && !self.jail.has_ended()
     }
 
     pub(super) fn prepare(&self, invocation: Invocation<'_>) -> Result<Exec> {

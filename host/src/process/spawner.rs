@@ -39,7 +39,7 @@ impl Spawner {
         let mut bench = Workbench {
             tracking: tracking.clone(),
             key: filter.as_ref().map_or(0, |filter| filter.key),
-            stacks: [Stack::new(), Stack::new()],
+            stack: Stack::new(),
         };
         let work = move || {
             let install = |filter: Arc<Filter>| drop_privileges().and_then(|()| filter.install());

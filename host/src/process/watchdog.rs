@@ -35,7 +35,9 @@ impl Watchdog {
                 while host.wait() {}
                 let kill = || processes.kill_all(|pid| families.includes(pid));
                 let killed = if families.is_empty() { Ok(()) } else { kill() };
-                let removed = own_scratch.remove(usize::MAX);
+                // A process that has just been killed may still finish making a file.
+                let removed =
+                    own_scratch.remove(usize::MAX).or_else(|_| own_scratch.remove(usize::MAX));
                 killed.and(removed).err().map_or(0, |errno| errno.raw_os_error())
             })
         };

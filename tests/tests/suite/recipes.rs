@@ -1,6 +1,6 @@
-//! The recipes in `docs/security.md`, exactly as they stand there.
+//! The recipes in `docs/security.md` and `docs/children.md`, exactly as they stand there.
 
-use lockgate_tests::{Dir, installed, repository};
+use lockgate_tests::{Dir, Ran, installed, repository};
 
 /// A folder with the policy whose first line is the comment `# NAME`.
 fn with_recipe(name: &str) -> Dir {
@@ -10,6 +10,63 @@ fn with_recipe(name: &str) -> Dir {
     let dir = Dir::new();
     dir.file(name, &recipe["toml\n".len()..]).file("secret", "canary");
     dir
+}
+
+/// Runs the commands whose first line is the comment `# NAME`.
+fn follow(dir: &Dir, name: &str) -> Ran {
+    let page = std::fs::read_to_string(repository().join("docs/children.md")).unwrap();
+    let start = format!("sh\n# {name}\n");
+    let recipe = page.split("```").find_map(|block| block.strip_prefix(&start)).unwrap();
+    dir.file("recipe", recipe)
+        .bash("cp @pipe pipe.wasm; PATH=$(dirname lockgate ):$PATH; . ./recipe")
+}
+
+#[test]
+fn cargo_tests_a_crate() {
+    if installed(&["rustc"]) {
+        let dir = Dir::new();
+        dir.file("Cargo.toml", "package = { name = 'a', edition = '2024' }\nlib.doctest = false");
+        dir.file(
+            "src/lib.rs",
+            "#[test] fn t() { assert!(std::fs::read(\"/etc/shadow\").is_err()) }",
+        );
+        assert!(follow(&dir, "cargo").ok().contains("1 passed"));
+    }
+}
+
+#[test]
+fn npm_tests_a_package() {
+    if installed(&["npm"]) {
+        let dir = Dir::new();
+        dir.file("package.json", r#"{"dependencies": {"d": "file:d"}, "scripts": {"test": "d"}}"#);
+        dir.file("d/package.json", r#"{"name": "d", "version": "1.0.0", "bin": "d.js"}"#);
+        dir.file("d/d.js", "#!/usr/bin/env node\nconsole.log(6 * 7)");
+        assert!(follow(&dir, "npm").ok().ends_with("42\n"));
+    }
+}
+
+#[test]
+fn pytest_tests_a_project() {
+    if installed(&["/usr/bin/python3", "/usr/bin/pytest"]) {
+        let dir = Dir::new();
+        dir.bash("/usr/bin/python3 -m venv --without-pip --system-site-packages .venv").ok();
+        dir.file("test_a.py", "def test_a(tmp_path):\n    assert (tmp_path / 'a').write_text('a')");
+        assert!(follow(&dir, "pytest").ok().contains("1 passed"));
+    }
+}
+
+#[test]
+fn java_compiles_and_runs() {
+    let main = r#"class Main { public static void main(String[] args) throws Exception {
+        java.security.MessageDigest.getInstance("SHA-256");
+        System.out.print(java.io.File.createTempFile("own", "").getParent());
+    } }"#;
+    if installed(&["javac"]) {
+        assert_eq!(
+            follow(Dir::new().file("src/Main.java", main).folder("out"), "java").ok(),
+            "/tmp"
+        );
+    }
 }
 
 #[test]
@@ -26,8 +83,7 @@ fn a_python_virtualenv() {
     assert!(!dir.lockgate("check --policy venv.toml").ok().contains("warning"));
     dir.lockgate("run --policy venv.toml @pipe convert convert.py data/a.txt").ok();
     assert_eq!(dir.read("out/a.txt"), "TEXT");
-    dir.lockgate("run --policy venv.toml @pipe convert convert.py secret")
-        .ends(1, "PermissionError");
+    dir.lockgate("run --policy venv.toml @pipe convert convert.py secret").ends(1, "'secret'");
 }
 
 #[test]
@@ -42,7 +98,7 @@ fn git_in_one_folder() {
         git(step).ok();
     }
     assert_eq!(git("log --format=%s").ok(), "first\n");
-    assert_eq!(git("hash-object ../secret").ends(1, "Permission denied").text(), "");
+    assert_eq!(git("hash-object ../secret").ends(1, "could not open").text(), "");
     git("hash-object a").ok();
 }
 
@@ -64,7 +120,7 @@ fn a_hugging_face_cache() {
         let remedy = format!("{flag} {model}");
         dir.lockgate(&format!("run {flag} {snapshot} @probe load {model}"))
             .denied(&remedy)
-            .ends(1, "a link leaves the granted folder");
+            .ends(1, "a link leads outside every grant");
         assert_eq!(dir.lockgate(&format!("run {remedy} @probe load {model}")).ok(), "weights");
     }
 }

@@ -208,7 +208,12 @@ async fn read(
     host: View<'_, State>,
     (this, max, timeout): (Resource<Reader>, u32, Timeout),
 ) -> Reply<Vec<u8>> {
-    Ok(host.handles.get(&this)?.read(max as usize, duration(timeout)).await?)
+    let reader = host.handles.get(&this)?;
+    let bytes = reader.read(max as usize, duration(timeout)).await?;
+    if reader.stream.endpoint.is_file() {
+        host.usage.bytes_read.add(bytes.len());
+    }
+    Ok(bytes)
 }
 
 async fn writer_open(

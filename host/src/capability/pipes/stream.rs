@@ -129,7 +129,7 @@ impl Reader {
             fail!(InvalidArgument, "a read must ask for at least one byte");
         }
         let read = async { self.read_now(max.min(MAX_READ)).await.doing(&self.stream.label) };
-        let bytes = wait::within(timeout, read).await?;
+        let bytes = wait::on(|| self.stream.label.clone(), wait::within(timeout, read)).await?;
         if bytes.is_empty() {
             self.reached_end.store(true, Relaxed);
         }
@@ -165,9 +165,7 @@ impl Writer {
         if bytes.is_empty() {
             return Ok(0);
         }
-        wait::within(timeout, async {
-            self.stream.endpoint.write(bytes).await.doing(&self.stream.label)
-        })
-        .await
+        let write = async { self.stream.endpoint.write(bytes).await.doing(&self.stream.label) };
+        wait::on(|| self.stream.label.clone(), wait::within(timeout, write)).await
     }
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::{SFlag, fstat};
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::{Mode, SFlag, fstat};
 
 use super::script::{Mount, Script};
 use crate::base::error::{Doing, Result};
@@ -133,7 +134,7 @@ impl Layout {
             if let Some(&Entry::Bound { is_writable, .. }) = self.entries.get(&area.path)
                 && !sources.contains_key(&area.path)
             {
-                let id = FileId::of(&area.held).doing(text::path(&area.path))?;
+                let id = area.file().and_then(FileId::of).doing(text::path(&area.path))?;
                 sources.insert(&area.path, (script.copy_tree(&area.path, id, is_writable), id));
             }
         }
@@ -154,10 +155,8 @@ impl Layout {
 
         for (path, &cover) in &covers.by_path {
             let doing = || format!("cannot exclude {}", text::path(path));
-            let flags = nix::fcntl::OFlag::O_PATH | nix::fcntl::OFlag::O_NOFOLLOW;
-            let flags = flags | nix::fcntl::OFlag::O_CLOEXEC;
-            let file =
-                nix::fcntl::open(path, flags, nix::sys::stat::Mode::empty()).doing(doing())?;
+            let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+            let file = open(path, flags, Mode::empty()).doing(doing())?;
             let id = FileId::of(&file).doing(doing())?;
             let mount = match cover {
                 Cover::Mask => script.copy_mask(masks, fd::is(&file, SFlag::S_IFDIR)),
@@ -218,12 +217,12 @@ fn can_be_bound(area: &Area, all: &[Area]) -> bool {
     match area.access {
         Access::Write => true,
         Access::List => covers(all.iter().filter(|it| it.access != Access::List), &area.path),
-        _ => area.is_dir || fd::is(&area.held, SFlag::S_IFREG),
+        _ => area.is_dir || area.file().is_ok_and(|file| fd::is(file, SFlag::S_IFREG)),
     }
 }
 
 fn is_linked(area: &Area) -> bool {
-    fstat(&area.held).is_ok_and(|stat| stat.st_nlink > 0)
+    area.held.as_ref().is_none_or(|file| fstat(file).is_ok_and(|stat| stat.st_nlink > 0))
 }
 
 /// Each link that resolving `path` follows, with its target.

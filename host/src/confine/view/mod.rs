@@ -6,15 +6,18 @@
 mod init;
 mod layout;
 mod script;
+mod usher;
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::libc::{self, c_int};
-use nix::sys::stat::{Mode, SFlag};
+use nix::sys::stat::{Mode, SFlag, fstat, major, minor};
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::exclusions::Covers;
@@ -24,15 +27,19 @@ use super::raw::syscall;
 use super::reach::{Area, Basis};
 use super::scratch::Scratch;
 use crate::base::error::{Doing, Error};
+use crate::base::lock::lock;
 use crate::base::{fd, text};
 use crate::policy::{Access, Policy, Rule};
 use init::Init;
 use layout::{Layout, PTS, SHM, TMP};
+use usher::Usher;
 
 const ALWAYS_NEW: c_int =
     libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
 
 pub(crate) struct View {
+    /// From the first child on.
+    usher: Mutex<Option<Usher>>,
     /// When it dies, the kernel kills every process in the view.
     init: Init,
     namespaces: c_int,
@@ -86,6 +93,7 @@ impl View {
         let borrowed = pidfd_getfd(&init.process.pidfd, i32::MAX, PidfdGetfdFlags::empty());
         let mut view = Self {
             lends_descriptors: borrowed.err() == Some(rustix::io::Errno::BADF),
+            usher: Mutex::default(),
             init,
             namespaces,
             root,
@@ -101,7 +109,7 @@ impl View {
         }
         let own = view.own_areas().doing(DOING)?;
         let terminals = own.iter().filter(|area| area.basis == Basis::Terminal);
-        view.terminal_mounts = terminals.filter_map(|area| mount_id(&area.held)).collect();
+        view.terminal_mounts = terminals.filter_map(|area| mount_id(area.held.as_ref()?)).collect();
         areas.retain(|area| !area.path.starts_with("/proc"));
         areas.extend(own);
         Ok(view)
@@ -124,16 +132,43 @@ impl View {
                     held => held?,
                 };
                 let is_dir = fd::is(&held, SFlag::S_IFDIR);
-                areas.push(Area { access, basis, path: path.into(), held: held.into(), is_dir });
+                areas.push(Area {
+                    access,
+                    basis,
+                    path: path.into(),
+                    held: Some(held.into()),
+                    is_dir,
+                });
             }
         }
         Ok(areas)
     }
 
+    /// Has a process inside the view do `work`, while this thread waits. That process has this
+    /// thread's seccomp filter, whose key is `key`, and no signal handlers.
+    ///
+    /// # Safety
+    /// `work` must keep to the rules of [`raw`](super::raw), and only one thread may ever call this.
+    #[allow(unsafe_code)]
+    pub unsafe fn run_inside(&self, key: u64, work: &dyn Fn()) -> nix::Result<()> {
+        let mut slot = lock(&self.usher);
+        let usher = match slot.take().filter(|usher| !usher.is_gone()) {
+            Some(usher) => usher,
+            None => {
+                let (mut usher, entered) = (Usher::start()?, Cell::new(Ok(())));
+                // SAFETY: `enter` only makes system calls.
+                unsafe { usher.run(&|| entered.set(self.enter(key))) }?;
+                entered.get().map(|()| usher)?
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { slot.insert(usher).run(work) }
+    }
+
     /// Moves the calling process, which has no other thread, into the view. The processes that it
     /// starts from then on are in its PID namespace too.
     #[allow(unsafe_code)]
-    pub fn enter(&self, key: u64) -> nix::Result<()> {
+    pub(super) fn enter(&self, key: u64) -> nix::Result<()> {
         let init = self.init.process.pidfd.as_raw_fd() as usize;
         // SAFETY: the call takes only numbers.
         unsafe { syscall(libc::SYS_setns, [init, self.namespaces as usize, 0, 0, 0, key as _]) }?;
@@ -188,7 +223,10 @@ impl View {
     }
 
     pub(super) fn is_own_terminal(&self, file: &OwnedFd) -> bool {
-        mount_id(file).is_some_and(|mount| self.terminal_mounts.contains(&mount))
+        // `/dev/tty`, `/dev/ptmx` or a pty, and not some other terminal in `/dev` that was granted.
+        let device = fstat(file).map(|stat| (major(stat.st_rdev), minor(stat.st_rdev)));
+        matches!(device, Ok((5, 0 | 2) | (136..=143, _)))
+            && mount_id(file).is_some_and(|mount| self.terminal_mounts.contains(&mount))
     }
 
     pub(super) fn is_own_network(&self, namespace: &OwnedFd) -> bool {

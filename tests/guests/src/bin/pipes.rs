@@ -20,6 +20,7 @@ scenarios!(
     readiness,
     large_write,
     child_limit,
+    exhausted_wait,
 );
 
 const BRIEF: Duration = Duration::from_millis(50);
@@ -112,9 +113,7 @@ fn timeouts() -> Result<()> {
 /// A background job, a double fork, a new process group, and a new session.
 fn descendants() -> Result<()> {
     let sleep = format!("sleep {}", arg::<String>(1));
-    let line = format!(
-        "{sleep} & ({sleep} &); setsid {sleep} & set -m; {sleep} & wait"
-    );
+    let line = format!("{sleep} & ({sleep} &); setsid {sleep} & set -m; {sleep} & wait");
     let shell = Command::shell(line).stdin(Stdio::null()).spawn()?;
     pause();
     match &*arg::<String>(2) {
@@ -128,6 +127,15 @@ fn descendants() -> Result<()> {
         _ => spin(),
     }
     pause();
+    Ok(())
+}
+
+/// Waits for a child while the host has no descriptor to spare.
+fn exhausted_wait() -> Result<()> {
+    let mut child = Command::shell("read; exit 7").stdin(Stdio::piped()).unchecked().spawn()?;
+    let _readers = Vec::from_iter(std::iter::from_fn(|| Reader::open(&arg::<String>(1)).ok()));
+    assert_eq!(child.wait_timeout(BRIEF)?, None);
+    assert_eq!(child.wait()?.stages(), [ExitStatus::Code(7)]);
     Ok(())
 }
 

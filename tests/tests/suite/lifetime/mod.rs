@@ -1,5 +1,7 @@
 //! Nothing outlives a run, and nothing keeps one from ending.
 
+mod async_linker;
+
 use std::fs;
 
 use lockgate_tests::processes::{sleepers, unique_seconds};

@@ -1,0 +1,126 @@
+//! A process that waits inside a view, and starts children there for the spawner's thread.
+//!
+//! A thread cannot enter a user namespace, and a process enters a PID namespace only by being born in
+//! it. So something has to stand in between, and making that anew would slow each spawn by a twentieth.
+//! The usher shares the host's memory and descriptors. It is not in the PID namespace itself.
+#![allow(unsafe_code)]
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::process::{
+    Pid, Signal, WaitIdOptions, getpid, getppid, pidfd_send_signal, set_parent_process_death_signal,
+};
+use rustix::thread::futex::{self, Flags};
+
+use crate::confine::raw::{self, Stack, syscall};
+
+/// The kernel stores this when the process exits.
+const GONE: u32 = 0;
+const IDLE: u32 = 1;
+const BUSY: u32 = 2;
+
+/// Dropping it kills the process, and so does the end of the thread that started it.
+pub(super) struct Usher {
+    pid: nix::unistd::Pid,
+    pidfd: OwnedFd,
+    desk: Arc<Desk>,
+    /// The CPU that it is held to.
+    cpu: Option<usize>,
+    /// The process uses these until it has been reaped.
+    _memory: (Box<dyn Send + Sync>, Stack),
+}
+
+struct Desk {
+    state: AtomicU32,
+    /// Points to a `&dyn Fn()` while it is busy, or is null while it is starting.
+    work: AtomicPtr<()>,
+}
+
+impl Usher {
+    /// It inherits this thread's seccomp filter.
+    pub fn start() -> nix::Result<Self> {
+        let desk = Arc::new(Desk { state: BUSY.into(), work: AtomicPtr::default() });
+        let (own, host) = (desk.clone(), getpid());
+        let main = Box::new(move || own.serve(host));
+        let mut stack = Stack::new();
+        // SAFETY: `serve` only makes system calls, and both are kept until the process has been reaped.
+        let (pid, pidfd) = unsafe { raw::clone_vm(&*main, &mut stack, libc::CLONE_FILES, 0) }?;
+        let pid = nix::unistd::Pid::from_raw(pid);
+        let usher = Self { pid, pidfd, desk, cpu: None, _memory: (main, stack) };
+        usher.desk.wait_while(BUSY);
+        Ok(usher)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.desk.state.load(SeqCst) == GONE
+    }
+
+    /// Has the process do `work`, with every signal blocked and at its default action, and waits.
+    ///
+    /// # Safety
+    /// `work` must keep to the rules of [`raw`], and this must be the thread that started the usher.
+    pub unsafe fn run(&mut self, work: &dyn Fn()) -> nix::Result<()> {
+        let _ = self.follow_caller();
+        self.desk.work.store(std::ptr::from_ref(&work).cast_mut().cast(), SeqCst);
+        self.desk.state.compare_exchange(IDLE, BUSY, SeqCst, SeqCst).or(Err(Errno::ESRCH))?;
+        let _ = futex::wake(&self.desk.state, Flags::empty(), 1);
+        if self.desk.wait_while(BUSY) == GONE { Err(Errno::ESRCH) } else { Ok(()) }
+    }
+
+    /// The caller is about to sleep, and waking an idle CPU instead is slow.
+    fn follow_caller(&mut self) -> nix::Result<()> {
+        let (here, mut only) = (sched_getcpu()?, CpuSet::new());
+        if self.cpu.replace(here) != Some(here) && !self.is_gone() {
+            // A child could not be given back a mask that cannot be read.
+            nix::sched::sched_getaffinity(nix::unistd::Pid::this())?;
+            only.set(here)?;
+            sched_setaffinity(self.pid, &only)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Usher {
+    fn drop(&mut self) {
+        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+        let _ = raw::wait_for(&self.pidfd, WaitIdOptions::empty());
+    }
+}
+
+impl Desk {
+    fn serve(&self, host: Pid) -> libc::c_int {
+        // SAFETY: the state outlives this process, and zero is one of its values.
+        let _ = unsafe { syscall(libc::SYS_set_tid_address, [self.state.as_ptr() as usize]) };
+        let _ = rustix::thread::set_name(c"lockgate-usher");
+        raw::reset_signal_actions();
+        loop {
+            // It holds the host's descriptors, so it must not outlive the host. Entering a user
+            // namespace can clear this setting.
+            if set_parent_process_death_signal(Some(Signal::KILL)).is_err()
+                || getppid() != Some(host)
+            {
+                return 1;
+            }
+            self.state.store(IDLE, SeqCst);
+            let _ = futex::wake(&self.state, Flags::empty(), 1);
+            self.wait_while(IDLE);
+            // SAFETY: `run` has stored a reference there, and waits until the state changes.
+            unsafe { (*self.work.load(SeqCst).cast::<&dyn Fn()>())() };
+        }
+    }
+
+    /// The futex is not a private one, since the kernel's own wake-up at exit is not.
+    fn wait_while(&self, state: u32) -> u32 {
+        loop {
+            match self.state.load(SeqCst) {
+                now if now != state => return now,
+                _ => _ = futex::wait(&self.state, Flags::empty(), state, None),
+            }
+        }
+    }
+}
