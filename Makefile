@@ -35,13 +35,7 @@ wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM)
 
 demo: build
-	@mkdir -p "$(TARGET)/demo"
-	@cat wit/*.wit | gzip > "$(TARGET)/demo/wit.txt.gz"
-	@printf '\n== Two workers count words in plain and gzipped text\n'
-	"$(LOCKGATE)" run -w 2 --allow-read docs --allow-read "$(TARGET)/demo" --allow-run 'gzip -dc' \
-		"$(TARGET)/guests/wordfreq.wasm" --top 10 docs/*.md "$(TARGET)/demo/wit.txt.gz"
-	@printf '\n== The same guest is refused a file that was not granted\n'
-	! "$(LOCKGATE)" run --allow-read docs "$(TARGET)/guests/wordfreq.wasm" README.md
+	@./demo.sh "$(TARGET)"
 
 test: build test-guests
 	$(CARGO) test --release --locked $(FEATURES)

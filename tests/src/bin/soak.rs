@@ -1,22 +1,29 @@
-//! `make soak [ARGS='SECONDS SEED']`: mixed spawns, loads and waits, with seeded traps, kills and
-//! timeouts. It fails on a hang, a wrong byte, or anything leaked.
+//! `make soak [ARGS='SECONDS SEED']`: runs and plugins that mix every capability, with seeded traps,
+//! kills and timeouts. It fails on a stall, a wrong byte, or anything leaked.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use fastrand::Rng;
-use lockgate::{CancelToken, Guest, Outcome, Output, Policy, Run, RunRule};
+use lockgate::wasmtime::component::Val;
+use lockgate::{CallError, CancelToken, Guest, Outcome, Output, Plugin, Policy, Run, RunRule};
 use lockgate_tests::processes::{Holdings, sleepers, unique_seconds};
-use lockgate_tests::{Dir, PATIENCE, eventually, guest, pattern};
+use lockgate_tests::{Dir, PATIENCE, eventually, guest, guest_path, pattern, runtime};
 use nix::sys::signal::Signal;
 
 const RUNS_AT_ONCE: usize = 3;
+/// A run takes a second or two. One that takes this long has stalled, even if it then ends well.
+const STALL: Duration = Duration::from_secs(20);
 
 struct Soak {
     dir: Dir,
     guest: Guest,
+    /// Of the echo server.
+    address: String,
     next_seed: AtomicU64,
 }
 
@@ -25,8 +32,16 @@ fn main() -> anyhow::Result<()> {
         env::args().nth(index).map_or(Ok(default), |text| text.parse())
     };
     let (seconds, first_seed) = (argument(1, 600)?, argument(2, 1)?);
-    let soak = Soak { dir: Dir::new(), guest: guest("mixed"), next_seed: first_seed.into() };
-    soak.dir.file("data", pattern(0, 1 << 20));
+    let soak = Soak {
+        dir: Dir::new(),
+        guest: guest("mixed"),
+        address: serve_echo()?,
+        next_seed: first_seed.into(),
+    };
+    soak.dir.file("data", pattern(0, 1 << 20)).file("files/excluded", "");
+    // Compiling must not count as a stall.
+    soak.dir.lockgate("compile @mixed").ok();
+    soak.call_plugin(&mut Rng::with_seed(0));
 
     soak.run_for(Duration::from_secs(5));
     thread::sleep(Duration::from_millis(100));
@@ -38,7 +53,33 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Sends each connection its first eight bytes back. A guest that is killed may send none.
+fn serve_echo() -> std::io::Result<String> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?.to_string();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut word = [0; 8];
+            let _ = stream.read_exact(&mut word).and_then(|()| stream.write_all(&word));
+        }
+    });
+    Ok(address)
+}
+
 impl Soak {
+    /// Calls that succeed, between calls that are cut short at a random moment.
+    fn call_plugin(&self, random: &mut Rng) {
+        let policy = Policy::builder().dir_ro(self.dir.path(""), "/").build().unwrap();
+        let mut plugin = Plugin::builder(runtime(), &policy).load(guest_path("linter")).unwrap();
+        for _ in 0..20 {
+            let brief = plugin.next_call().timeout(Duration::from_micros(random.u64(0..300)));
+            let cut_short = brief.invoke("lint", &[Val::String("data".into())]);
+            assert!(matches!(cut_short, Ok(_) | Err(CallError::TimedOut)), "{cut_short:?}");
+            let findings = plugin.invoke("lint", &[Val::String("files/excluded".into())]).unwrap();
+            assert_eq!(findings, [Val::Result(Ok(Some(Val::List(Vec::new()).into())))]);
+        }
+    }
+
     fn run_for(&self, duration: Duration) {
         let end = Instant::now() + duration;
         let keep_running = || {
@@ -50,8 +91,8 @@ impl Soak {
                         self.run_once(seed);
                         passed.send(())
                     });
-                    if let Err(cause) = verdict.recv_timeout(PATIENCE) {
-                        eprintln!("seed {seed} failed or hung: {cause}");
+                    if let Err(cause) = verdict.recv_timeout(STALL) {
+                        eprintln!("seed {seed} failed or stalled: {cause}");
                         std::process::exit(1);
                     }
                 });
@@ -63,25 +104,32 @@ impl Soak {
     fn run_once(&self, seed: u64) {
         let (mut random, marker) = (Rng::with_seed(seed), unique_seconds());
         let (workers, moment) = (random.u32(1..=4), Duration::from_millis(random.u64(0..200)));
-        let data = self.dir.path("data").display().to_string();
-        let fate = ["finish", "trap", "exit", "timeout", "cancel", "kill"][random.usize(0..6)];
-        if fate == "kill" {
-            let grants = "--allow-map data --allow-shell --allow-run cat";
-            let host = self
-                .dir
-                .start(&format!("run -w {workers} {grants} @mixed {seed} data {marker} spin"));
+        let [data, files] = ["data", "files"].map(|name| self.dir.path(name).display().to_string());
+        let address = &self.address;
+        let fate =
+            ["finish", "trap", "exit", "timeout", "cancel", "kill", "plugin"][random.usize(0..7)];
+        if fate == "plugin" {
+            self.call_plugin(&mut random);
+        } else if fate == "kill" {
+            let grants = format!(
+                "--allow-map data --allow-shell --allow-run cat --allow-net {address} --allow-write files --deny-read files/excluded"
+            );
+            let host = self.dir.start(&format!(
+                "run -w {workers} {grants} @mixed {seed} data {marker} spin {files} {address}"
+            ));
             thread::sleep(moment);
             host.signal(Signal::SIGKILL);
             assert_eq!(host.finish().ends(-9, "").stderr, "");
         } else {
             let timeout = if fate == "timeout" { moment } else { PATIENCE / 2 };
-            let policy = Policy::builder().map(&data).shell().run(RunRule::new("cat"));
+            let policy = Policy::builder().map(&data).shell().run(RunRule::new("cat")).net(address);
+            let policy = policy.write(&files).deny_read(format!("{files}/excluded"));
             let policy =
                 policy.limits(move |limits| limits.timeout = Some(timeout)).build().unwrap();
             let (token, stderr) = (CancelToken::new(), Output::capture(1 << 20));
             let in_guest = if matches!(fate, "timeout" | "cancel") { "spin" } else { fate };
             let run = Run::new(&self.guest, &policy)
-                .args([&seed.to_string(), &data, &marker, in_guest])
+                .args([&seed.to_string(), &data, &marker, in_guest, &files, address])
                 .workers(workers)
                 .keep_going(random.bool())
                 .stderr(&stderr)

@@ -1,14 +1,21 @@
-//! The soak's guest: `mixed SEED FILE SECONDS FATE`. A wrong result panics.
+//! The soak's guest: `mixed SEED FILE SECONDS FATE FOLDER ADDRESS`. A wrong result panics, and so does
+//! a step that stalls.
 
-use std::time::Duration;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use lockgate_guest::collective::{Group, Operation};
 use lockgate_guest::process::{Command, ExitStatus, Stdio};
 use lockgate_guest::sync::{Barrier, Channel, RwLock, Semaphore};
-use lockgate_guest::{ErrorKind, Loader, Result, team};
+use lockgate_guest::{Blob, ErrorKind, Loader, Result, team};
 use lockgate_test_guests::{arg, assert_pattern, byte_at, spin};
 
 const STEPS: u32 = 40;
+/// Every step takes milliseconds, so this is a lost wake-up that something else came to mend.
+const STALL: Duration = Duration::from_secs(10);
 
 fn main() {
     let me = team::worker();
@@ -18,15 +25,21 @@ fn main() {
         if Some(step) == fatal_step {
             meet_fate();
         }
-        let result = match random.u32(0..7) {
+        let started = Instant::now();
+        let kind = random.u32(0..10);
+        let result = match kind {
             0 => round_trip(&mut random),
             1 => kill(&mut random),
             2 => time_out(&mut random),
             3 | 4 => load(&mut random),
             5 => lock(&mut random),
+            6 => edit_files(&mut random),
+            7 => use_private_tmp(&mut random),
+            8 => echo(&mut random),
             _ => pass_on(&mut random),
         };
-        let result = result.and_then(|()| if step % 10 == 9 { gather() } else { Ok(()) });
+        let result = result.and_then(|()| if step % 10 == 9 { gather(step) } else { Ok(()) });
+        assert!(started.elapsed() < STALL, "step {step}, of kind {kind}, stalled");
         match result {
             Err(error) if error.kind() == ErrorKind::Broken => return,
             result => result.unwrap(),
@@ -62,8 +75,49 @@ fn unless_late<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn some_bytes(random: &mut Rng, most: u64) -> Vec<u8> {
+    (0..random.u64(0..most)).map(byte_at).collect()
+}
+
+/// All workers of all runs replace one file by renaming, so a reader must always find it whole.
+fn edit_files(random: &mut Rng) -> Result<()> {
+    let folder: String = arg(4);
+    let draft = format!("{folder}/{}-{}", arg::<u64>(0) % 64, team::worker().index);
+    fs::write(&draft, some_bytes(random, 100_000))?;
+    fs::rename(draft, format!("{folder}/current"))?;
+    assert_pattern(&fs::read(format!("{folder}/current"))?, 0);
+    assert!(fs::read_dir(&folder)?.count() > 0);
+    assert!(fs::read(format!("{folder}/excluded")).is_err());
+    Ok(())
+}
+
+fn use_private_tmp(random: &mut Rng) -> Result<()> {
+    let input = some_bytes(random, 50_000);
+    let line =
+        format!("cat >/tmp/$$ && ! cat {}/excluded 2>/dev/null && cat /tmp/$$", arg::<String>(4));
+    assert!(Command::shell(line).output_with_input(&input)?.stdout == input);
+    Ok(())
+}
+
+/// The soak's server sends back the first eight bytes that it gets.
+fn echo(random: &mut Rng) -> Result<()> {
+    let (address, word) = (arg::<String>(5), format!("{:08x}", random.u32(..)));
+    let mut heard = String::new();
+    if random.bool() {
+        let mut stream = TcpStream::connect(address)?;
+        stream.write_all(word.as_bytes())?;
+        stream.read_to_string(&mut heard)?;
+    } else {
+        let line =
+            format!("exec 3<>/dev/tcp/{}; printf {word} >&3; cat <&3", address.replace(':', "/"));
+        heard = String::from_utf8(Command::shell(line).output()?.stdout).unwrap();
+    }
+    assert_eq!(heard, word);
+    Ok(())
+}
+
 fn round_trip(random: &mut Rng) -> Result<()> {
-    let input: Vec<u8> = (0..random.u64(0..300_000)).map(byte_at).collect();
+    let input = some_bytes(random, 300_000);
     assert!(Command::new("cat").pipe("cat").output_with_input(&input)?.stdout == input);
     Ok(())
 }
@@ -109,7 +163,7 @@ fn lock(random: &mut Rng) -> Result<()> {
 fn pass_on(random: &mut Rng) -> Result<()> {
     let (turns, channel) = (Semaphore::open("turns", 2)?, Channel::open("c", 2, 1)?);
     let _turn = turns.acquire()?;
-    let message: Vec<u8> = (0..random.u64(0..5000)).map(byte_at).collect();
+    let message = some_bytes(random, 5000);
     unless_late(channel.send_timeout(&message, brief(random)))?;
     if let Some(message) = unless_late(channel.receive_timeout(brief(random)))? {
         assert_pattern(&message.unwrap(), 0);
@@ -117,9 +171,19 @@ fn pass_on(random: &mut Rng) -> Result<()> {
     Ok(())
 }
 
-fn gather() -> Result<()> {
+fn gather(step: u32) -> Result<()> {
     let me = team::worker();
     let all = Barrier::open("b", me.count)?.exchange(&[me.index as u8])?;
     assert!(all.concat().into_iter().eq(0..me.count as u8));
+
+    let mut ones = vec![1i64; 1000];
+    Group::open("g")?.all_reduce(Operation::Sum, &mut ones)?;
+    assert!(ones.iter().all(|&sum| sum == i64::from(me.count)));
+
+    let name = format!("blob-{step}");
+    if me.index == 0 {
+        Blob::publish(&name, &Vec::from_iter((0..200_000).map(byte_at)))?;
+    }
+    assert_pattern(Blob::open(&name)?.map()?, 0);
     Ok(())
 }
