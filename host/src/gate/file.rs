@@ -14,6 +14,7 @@ use crate::policy::{
 };
 
 /// What a WASI call may go on with.
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 pub(crate) enum Passed {
     Place(Place),
     /// An ungranted folder that leads to a grant. It exists, and nothing else is known of it.
@@ -107,7 +108,9 @@ impl Gate {
             return ruling;
         };
         let approved = self.ask(approvals, &Request::file(ruling.access, shown.into())).await;
-        match approved.and_then(|_| locate()) {
+        // Leave to list a folder does not open a file that has taken its place.
+        let needs_folder = ruling.access == Access::List && request.operation == Operation::Open;
+        match approved.and_then(|_| locate()).filter(|place| !needs_folder || place.is_folder()) {
             Some(place) => {
                 PathRuling { decision: Decision::allow(RULE), outcome: Ok(place), ..ruling }
             }

@@ -17,7 +17,6 @@ pub(crate) struct Exclusion {
     /// The links that the path as typed went through. Replacing one would give its name a new file.
     pub links: Vec<PathBuf>,
     pub held: Arc<OwnedFd>,
-    pub is_dir: bool,
     /// False for one that Lockgate added itself: children may start where it cannot be enforced.
     pub is_required: bool,
     pub origin: Origin,
@@ -30,10 +29,10 @@ impl Exclusion {
         base: &Path,
         origin: Origin,
     ) -> Result<Self, PolicyError> {
-        let PathGrant { real, held, is_dir, origin, .. } =
+        let PathGrant { real, held, origin, .. } =
             PathGrant::new(Access::Read, typed, None, base, origin)?;
         let links = links_on_the_way(&base.join(typed));
-        Ok(Self { denied, real, links, held, is_dir, is_required: true, origin })
+        Ok(Self { denied, real, links, held, is_required: true, origin })
     }
 
     /// Neither these nor any folder above them may be renamed or removed.

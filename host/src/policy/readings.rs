@@ -96,6 +96,7 @@ pub(super) struct Reading {
     distance: usize,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 pub(super) enum Choice {
     /// The best reading, and the best of those that start elsewhere.
     Best(Reading, Option<Reading>),
@@ -178,7 +179,13 @@ impl Resolved {
             if routes[..index].iter().any(|earlier| earlier.leads_like(route)) {
                 continue;
             }
-            let end = Walk::new(self, route.from, route.rest, route.is_renamed).run(request.follow);
+            let mut end =
+                Walk::new(self, route.from, route.rest, route.is_renamed).run(request.follow);
+            if matches!(end, End::Outside { exit: Exit::NeverInside, .. })
+                && self.begins_a_name(request.path, adds_slash || request.path.has_root())
+            {
+                end = End::OnTheWay;
+            }
             let Route { is_renamed, distance, .. } = *route;
             let reading = Reading { end, adds_slash, is_renamed, distance };
             // A nearer name hides a farther one, as a mount does, wherever it can serve.
@@ -192,6 +199,15 @@ impl Resolved {
             }
         }
         Ok(best)
+    }
+
+    /// Whether a grant's name starts with `path`. Its folders need not exist on the host.
+    fn begins_a_name(&self, path: &Path, absolute: bool) -> bool {
+        let begins = |name: &PathBuf| {
+            let mut parts = names(bytes(name));
+            name.has_root() == absolute && names(bytes(path)).all(|part| parts.next() == Some(part))
+        };
+        self.paths.iter().flat_map(|grant| &grant.spellings).any(begins)
     }
 
     fn better_of(&self, relative: Reading, absolute: Reading, request: &PathRequest<'_>) -> Choice {

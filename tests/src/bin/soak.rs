@@ -76,7 +76,7 @@ impl Soak {
             let cut_short = brief.invoke("lint", &[Val::String("data".into())]);
             assert!(matches!(cut_short, Ok(_) | Err(CallError::TimedOut)), "{cut_short:?}");
             let findings = plugin.invoke("lint", &[Val::String("files/excluded".into())]).unwrap();
-            assert_eq!(findings, [Val::Result(Ok(Some(Val::List(Vec::new()).into())))]);
+            assert_eq!(findings, Some(Val::Result(Ok(Some(Val::List(Vec::new()).into())))));
         }
     }
 

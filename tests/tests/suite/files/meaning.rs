@@ -46,6 +46,10 @@ fn a_granted_absolute_path_is_canonicalized() {
     for guest in GUESTS {
         let got = results(&dir, guest, "--allow-read $PWD", "canonical $PWD/link/../data/c");
         assert_eq!(got, [dir.path("data/c").to_str().unwrap()]);
+        let got = results(&dir, guest, "--dir data::/mnt/in", "canonical /mnt/in/c");
+        assert_eq!(got, ["/mnt/in/c"]);
+        let got = results(&dir, guest, "--allow-read $PWD/link/c", "canonical $PWD/link/c");
+        assert_eq!(got, [dir.path("link/c").to_str().unwrap()]);
     }
 }
 
