@@ -104,7 +104,13 @@ impl Gate {
         };
         let locate = || self.policy().locate_approved(request, &real);
         let is_protected = request.access == Access::Write && approvals.protects(&real);
-        let Some(shown) = real.to_str().filter(|_| !is_protected && locate().is_some()) else {
+        // The hook is asked about one write. It would not know that it was giving away a whole folder,
+        // or a lasting second name.
+        let gives_away = request.operation == Operation::LinkFrom
+            || request.operation == Operation::RenameFrom && real.is_dir();
+        let Some(shown) =
+            real.to_str().filter(|_| !is_protected && !gives_away && locate().is_some())
+        else {
             return ruling;
         };
         let approved = self.ask(approvals, &Request::file(ruling.access, shown.into())).await;

@@ -84,10 +84,17 @@ impl Resolved {
             Choice::Best(best, other) => (best, other),
             Choice::Ambiguous(a, b) => {
                 let (a, b) = (text::path(&a), text::path(&b));
-                let reason = format!("it could mean {a} or {b}, and both are granted");
-                let decision = Decision::deny(reason).granted_by("only one of them");
+                // The guest may hear the reason, but not the remedy.
+                let decision = Decision::deny("it could mean two files, and both are granted")
+                    .granted_by(format!("a grant on only one of {a} and {b}"));
+                let is_listing = request.operation == Operation::List;
+                let access = if request.access == Access::List && !is_listing {
+                    Access::Read
+                } else {
+                    request.access
+                };
                 let outcome = Err(Refusal::new(Errno::PERM, None));
-                return PathRuling { decision, access: request.access, adds_slash: false, outcome };
+                return PathRuling { decision, access, adds_slash: false, outcome };
             }
         };
         // Where the guest will find nothing anyway, the operator is told of the file that is there.
@@ -109,16 +116,20 @@ impl Resolved {
     fn is_likelier(&self, other: &Reading, best: &Reading, request: &PathRequest<'_>) -> bool {
         let host_path = |reading: &Reading| match &reading.end {
             End::Outside { host_path, exit: Exit::NeverInside } => host_path.clone(),
+            End::Inside(place) if self.grant_for(request.access, place).is_none() => {
+                Some(place.real.clone())
+            }
             _ => None,
         };
         let exists = |path: PathBuf| match request.operation.may_create() {
             true => path.parent().is_some_and(Path::exists),
             false => path.symlink_metadata().is_ok(),
         };
-        // A missing `lib` or `tmp` is far more often just that than a try at `/lib` or `/tmp`.
+        // A missing `lib` or `tmp` is far more often just that than a try at `/lib` or `/tmp`, and
+        // `create_dir_all` tries `tmp/a` before it makes `tmp`.
         let is_common_name = other.adds_slash
             && matches!(best.end, End::Inside(_))
-            && names_in(bytes(request.path)) == 1;
+            && (names_in(bytes(request.path)) == 1 || request.operation == Operation::MakeFolder);
         !best.is_renamed
             && !is_common_name
             && host_path(other).is_some_and(exists)
@@ -164,7 +175,7 @@ impl Resolved {
     }
 
     fn access_needed(&self, end: &End, request: &PathRequest<'_>) -> Access {
-        let only_looks = matches!(request.operation, Operation::Stat | Operation::ReadLink);
+        let only_looks = request.operation.only_looks();
         if request.access != Access::List || request.operation == Operation::List {
             return request.access;
         }

@@ -8,14 +8,15 @@ use smallvec::SmallVec;
 use super::path::{bytes, strip_name};
 use super::place::{Folder, Found, identity};
 use super::walk::{End, Exit, Walk};
-use super::{Access, Resolved};
+use super::{Access, PathGrant, Resolved};
 
 /// What a guest wants to do with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     Open,
-    /// To open or make something that need not exist yet.
+    /// To open a file that need not exist yet.
     Create,
+    MakeFolder,
     Stat,
     ReadLink,
     /// Of its times.
@@ -35,7 +36,7 @@ impl Operation {
     pub fn name(self) -> &'static str {
         match self {
             Self::Open => "open",
-            Self::Create => "create",
+            Self::Create | Self::MakeFolder => "create",
             Self::Stat | Self::ReadLink => "stat",
             Self::Change => "change",
             Self::Remove => "remove",
@@ -46,7 +47,11 @@ impl Operation {
     }
 
     pub(super) fn may_create(self) -> bool {
-        matches!(self, Self::Create | Self::RenameTo | Self::LinkTo)
+        matches!(self, Self::Create | Self::MakeFolder | Self::RenameTo | Self::LinkTo)
+    }
+
+    pub(super) fn only_looks(self) -> bool {
+        matches!(self, Self::Stat | Self::ReadLink)
     }
 
     /// Whether the name stops leading to what is there now.
@@ -59,6 +64,8 @@ impl Operation {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Start<'a> {
     /// At the root if it begins with a slash, and otherwise at the working directory.
+    Exact,
+    /// The same, but a new name such as `/in` is also found without its slash.
     AsWritten,
     /// At either: the guest's libc has removed any leading slash.
     Unknown,
@@ -108,7 +115,8 @@ pub(super) enum Choice {
 struct Route<'a> {
     from: &'a Path,
     rest: &'a [u8],
-    is_renamed: bool,
+    /// The grant at `from`, if the path names it by its new name.
+    renamed: Option<&'a PathGrant>,
     distance: usize,
 }
 
@@ -130,12 +138,16 @@ impl Resolved {
         if !is_absolute {
             joined = [bytes(&self.cwd), b"/", path].concat();
             relative.extend(self.routes(path, false, request));
-            relative.extend(self.routes(&joined, true, request).filter(|it| !it.is_renamed));
+            relative.extend(self.routes(&joined, true, request).filter(|it| it.renamed.is_none()));
             relative.push(Route::plain(&self.cwd, path));
         }
         // A new name exists only for the guest, whose own working directory is the root.
         let by_name = self.routes(path, true, request);
-        absolute.extend(by_name.filter(|route| is_absolute || is_unknown || route.is_renamed));
+        let finds_new_names = !matches!(request.start, Start::Exact);
+        absolute.extend(
+            by_name
+                .filter(|it| is_absolute || is_unknown || finds_new_names && it.renamed.is_some()),
+        );
         if is_absolute || is_unknown {
             absolute.push(Route::plain(Path::new("/"), path));
         }
@@ -162,7 +174,12 @@ impl Resolved {
                 // If the grant was typed as a link, an operation on links means the link itself.
                 let gives_way = rest.is_empty() && !follow && !grant.is_renamed;
                 let distance = if gives_way { usize::MAX - 1 } else { names_in(rest) };
-                Route { from: &grant.real, rest, is_renamed: grant.is_renamed, distance }
+                Route {
+                    from: &grant.real,
+                    rest,
+                    renamed: grant.is_renamed.then_some(grant),
+                    distance,
+                }
             })
         })
     }
@@ -179,14 +196,17 @@ impl Resolved {
             if routes[..index].iter().any(|earlier| earlier.leads_like(route)) {
                 continue;
             }
-            let mut end =
-                Walk::new(self, route.from, route.rest, route.is_renamed).run(request.follow);
+            let walk = match route.renamed {
+                Some(grant) => Walk::from_renamed(self, grant, route.rest),
+                None => Walk::new(self, route.from, route.rest),
+            };
+            let mut end = walk.run(request.follow);
             if matches!(end, End::Outside { exit: Exit::NeverInside, .. })
                 && self.begins_a_name(request.path, adds_slash || request.path.has_root())
             {
                 end = End::OnTheWay;
             }
-            let Route { is_renamed, distance, .. } = *route;
+            let (is_renamed, distance) = (route.renamed.is_some(), route.distance);
             let reading = Reading { end, adds_slash, is_renamed, distance };
             // A nearer name hides a farther one, as a mount does, wherever it can serve.
             let rank = |it: &Reading| self.rank(it, request).max(Rank::Creatable);
@@ -227,10 +247,11 @@ impl Resolved {
     fn rank(&self, reading: &Reading, request: &PathRequest<'_>) -> Rank {
         let place = match &reading.end {
             End::Inside(place) => place,
-            // To a program that works in /tmp/job, a missing `tmp` must not seem to exist.
+            // To a program that works in /tmp/job, a missing `tmp` must not seem to exist. But
+            // `realpath` looks at each folder of a path, without following links, and must find it.
             End::OnTheWay
                 if reading.adds_slash
-                    && request.operation != Operation::ReadLink
+                    && (request.follow || !request.operation.only_looks())
                     && names_in(bytes(request.path)) == 1 =>
             {
                 return Rank::TopLevelFolder;
@@ -241,13 +262,16 @@ impl Resolved {
         };
         let is_granted = || self.grant_for(request.access, place).is_some();
         match place.found {
+            Found::Unreachable(_) if request.operation.may_create() && is_granted() => {
+                Rank::CreatableLater
+            }
             Found::Unreachable(_) => Rank::Unreachable,
             Found::Entry { stat: None, .. } if request.operation.may_create() && is_granted() => {
                 Rank::Creatable
             }
             Found::Entry { stat: None, .. } => Rank::Vacant,
             _ if is_granted() => Rank::Exists,
-            _ => Rank::Refused,
+            _ => Rank::GrantedForLess,
         }
     }
 }
@@ -258,6 +282,9 @@ enum Rank {
     Exists,
     Creatable,
     Refused,
+    /// Its folder is missing. A guest that hears so may go on to make that.
+    CreatableLater,
+    GrantedForLess,
     OnTheWay,
     Vacant,
     Unreachable,
@@ -278,12 +305,12 @@ fn clash(a: &Reading, b: &Reading) -> Result<(), (PathBuf, PathBuf)> {
 
 impl<'a> Route<'a> {
     fn plain(from: &'a Path, rest: &'a [u8]) -> Self {
-        Self { from, rest, is_renamed: false, distance: usize::MAX - 2 }
+        Self { from, rest, renamed: None, distance: usize::MAX - 2 }
     }
 
     fn leads_like(&self, other: &Self) -> bool {
         let whole = |route: &Self| names(bytes(route.from)).chain(names(route.rest));
-        self.is_renamed == other.is_renamed && whole(self).eq(whole(other))
+        self.renamed.is_some() == other.renamed.is_some() && whole(self).eq(whole(other))
     }
 }
 

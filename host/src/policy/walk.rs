@@ -53,7 +53,8 @@ pub(super) struct Walk<'a> {
     /// What is left to resolve is `path[done..]`.
     path: Vec<u8>,
     done: usize,
-    start: Option<&'a Folder>,
+    /// An open folder that the walk began at, with its real path.
+    start: Option<(&'a Path, &'a Arc<OwnedFd>)>,
     /// The length of the real path that `..` may not climb out of.
     floor: Option<usize>,
     /// A grant with a new name is not known by its host path, except to links.
@@ -64,8 +65,8 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    /// `from` is a real path. With `is_renamed` it is a grant that the guest knows by a new name.
-    pub fn new(policy: &'a Resolved, from: &Path, path: &[u8], is_renamed: bool) -> Self {
+    /// `from` is a real path.
+    pub fn new(policy: &'a Resolved, from: &Path, path: &[u8]) -> Self {
         let mut walk = Self {
             policy,
             real: PathBuf::new(),
@@ -73,8 +74,8 @@ impl<'a> Walk<'a> {
             path: Vec::new(),
             done: 0,
             start: None,
-            floor: is_renamed.then(|| bytes(from).len()),
-            sees_renamed: is_renamed,
+            floor: None,
+            sees_renamed: false,
             exit: Exit::NeverInside,
             links: 0,
             lookups: 0,
@@ -85,13 +86,23 @@ impl<'a> Walk<'a> {
 
     pub fn from_folder(policy: &'a Resolved, folder: &'a Folder, path: &[u8]) -> Self {
         Self {
-            real: folder.real.clone(),
-            held: Some(folder.fd.clone()),
-            path: path.into(),
-            start: Some(folder),
-            floor: Some(bytes(&folder.real).len()),
             sees_renamed: folder.sees_renamed,
-            ..Self::new(policy, Path::new("/"), b"", false)
+            ..Self::beneath(policy, &folder.real, &folder.fd, path)
+        }
+    }
+
+    pub fn from_renamed(policy: &'a Resolved, grant: &'a PathGrant, path: &[u8]) -> Self {
+        Self { sees_renamed: true, ..Self::beneath(policy, &grant.real, &grant.held, path) }
+    }
+
+    fn beneath(policy: &'a Resolved, real: &'a Path, fd: &'a Arc<OwnedFd>, path: &[u8]) -> Self {
+        Self {
+            real: real.into(),
+            held: Some(fd.clone()),
+            path: path.into(),
+            start: Some((real, fd)),
+            floor: Some(bytes(real).len()),
+            ..Self::new(policy, Path::new("/"), b"")
         }
     }
 
@@ -283,10 +294,9 @@ impl<'a> Walk<'a> {
             return Ok(held.clone());
         }
         let anchor = self.anchor(&self.real).ok_or(Errno::NOENT)?;
-        let start = self.start.filter(|start| {
-            is_within(&self.real, &start.real) && is_within(&start.real, &anchor.real)
-        });
-        let (root, fd) = start.map_or((&anchor.real, &anchor.held), |it| (&it.real, &it.fd));
+        let start =
+            self.start.filter(|(it, _)| is_within(&self.real, it) && is_within(it, &anchor.real));
+        let (root, fd) = start.unwrap_or((&anchor.real, &anchor.held));
         let rest = self.real.strip_prefix(root).or(Err(Errno::NOENT))?;
         let lookups = rest.iter().count();
         let held = if lookups == 0 {
@@ -340,15 +350,20 @@ impl<'a> Walk<'a> {
         rest.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir))
     }
 
+    fn fits(&self) -> bool {
+        bytes(&self.real).len() + self.path.len() - self.done < MAX_PATH
+    }
+
     fn outside(&self) -> End {
-        let host_path = Some(self.real.components().chain(self.rest()).collect());
+        // Links can make the rest far longer than any path, and explaining a denial walks all of it.
+        let host_path = self.fits().then(|| self.real.components().chain(self.rest()).collect());
         End::Outside { host_path, exit: self.exit.clone() }
     }
 
     /// The rest cannot be looked up, so it is judged by its text.
     fn unreachable(mut self, errno: Errno) -> End {
         let mut real = self.real.clone();
-        for part in self.rest() {
+        for part in self.rest().filter(|_| self.fits()) {
             if part == Component::ParentDir { _ = real.pop() } else { real.push(part) }
         }
         let left_floor = self.floor.is_some_and(|floor| bytes(&real).len() < floor);

@@ -1,13 +1,13 @@
 //! A module's numbered descriptors.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use rustix::io::{Errno, Result};
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream};
 
 use super::listing::Cursor;
 use crate::capability::files::Descriptor;
-use crate::policy::Policy;
+use crate::policy::{PathGrant, Policy};
 use crate::stdio::Stdio;
 
 pub(super) struct Table {
@@ -56,9 +56,21 @@ impl Table {
         if let Some(cwd) = policy.cwd().to_str().filter(|&cwd| has_host_names && cwd != "/") {
             objects.push(preopen(Descriptor::working_directory(), format!("{cwd}/")));
         }
-        if may_be_approved || policy.guest_paths().next().is_some() {
-            objects.push(preopen(Descriptor::preopen(Path::new("/")), "/".into()));
-        }
+        // Some programs look for a folder by its name. Go would misread an absolute one that is not
+        // new, and the root serves those anyway.
+        let folders = policy.guest_paths().filter(|it| it.is_dir);
+        let (new_names, others): (Vec<_>, Vec<_>) =
+            folders.partition(|it| it.is_renamed && it.name.has_root());
+        let name_of = |grant: &PathGrant| grant.name.components().collect::<PathBuf>();
+        let has_root = may_be_approved || policy.guest_paths().next().is_some();
+        let mut names = Vec::from_iter(new_names.into_iter().map(name_of));
+        names.extend(has_root.then(|| PathBuf::from("/")).filter(|root| !names.contains(root)));
+        names.extend(others.into_iter().map(name_of).filter(|name| !name.has_root()));
+        objects.extend(
+            names
+                .iter()
+                .filter_map(|name| Some(preopen(Descriptor::preopen(name), name.to_str()?.into()))),
+        );
         let entries = objects.into_iter().map(|object| Some(Entry { object, flags: 0 }));
         Self { entries: entries.collect(), limit: policy.limits().handles as usize }
     }

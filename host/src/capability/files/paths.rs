@@ -29,7 +29,7 @@ impl<'a> At<'a> {
     fn start(self) -> Result<(Start<'a>, Cow<'a, Path>)> {
         let path = Path::new(OsStr::from_bytes(self.path));
         let (start, base) = match self.base {
-            Descriptor::Name { name, is_exact: true } => (Start::AsWritten, &**name),
+            Descriptor::Name { name, is_exact: true } => (Start::Exact, &**name),
             Descriptor::Name { name, is_exact: false } => (Start::Unknown, &**name),
             Descriptor::Folder(folder) => (Start::Folder(folder), &*folder.name),
             Descriptor::File(_) => return Err(Errno::NOTDIR),
@@ -187,14 +187,14 @@ impl Files {
         // `create_dir_all` tries each folder above its own, and expects to hear that they exist.
         let is_granted = || {
             let (start, path) = at.start().ok()?;
-            let (access, operation) = (Access::Write, Operation::Create);
+            let (access, operation) = (Access::Write, Operation::MakeFolder);
             let request = PathRequest { access, operation, start, path: &path, follow: false };
             self.gate.policy().decide_path(&request).outcome.ok()
         };
         if self.glance(at, false).is_some() && is_granted().is_none() {
             return Err(Errno::EXIST);
         }
-        let place = self.writable(at, Operation::Create, false).await?;
+        let place = self.writable(at, Operation::MakeFolder, false).await?;
         let (folder, name) = entry(&place, Errno::EXIST)?;
         fs::mkdirat(folder, name, Mode::from_raw_mode(0o777))
     }

@@ -82,8 +82,8 @@ fn a_module_gets_an_error_at_its_limit_of_handles() {
             &format!("hold-readers a {count}"),
         )
     };
-    assert_eq!(hold(45), ["paused", "ok"]);
-    assert_ne!(hold(46)[0], "paused");
+    assert_eq!(hold(44), ["paused", "ok"]);
+    assert_ne!(hold(45)[0], "paused");
 }
 
 #[test]
@@ -96,4 +96,18 @@ fn a_path_costs_a_bounded_number_of_lookups() {
         [wander(5), wander(500), "read loop".into(), format!("read {}", "x/".repeat(3000))];
     let got = results(&dir, "@files", "--allow-read .", &operations.join(" then "));
     assert_eq!(got, ["found", "FilesystemLoop", "FilesystemLoop", "InvalidFilename"]);
+}
+
+#[test]
+fn links_cannot_make_a_denied_path_long() {
+    let dir = Dir::new();
+    dir.folder("in").link("in/39", "../outside");
+    for number in 0..39 {
+        dir.link(&format!("in/{number}"), format!("{}{}", number + 1, "/a".repeat(2000)));
+    }
+    assert_eq!(
+        results(&dir, "@files", "--allow-read in --audit log", "read in/0"),
+        ["PermissionDenied"]
+    );
+    assert!(dir.read("log").len() < 1000);
 }

@@ -78,10 +78,7 @@ fn a_path_that_could_mean_two_files_is_refused() {
     dir.file("etc/passwd", "local");
     for guest in GUESTS {
         let ran = dir.lockgate(&format!("run {flags} {guest} read /etc/passwd then list ."));
-        assert_eq!(
-            ran.ends(0, "or /etc/passwd, and both are granted").text(),
-            "PermissionDenied\netc\n"
-        );
+        assert_eq!(ran.ends(0, "/etc/passwd and /etc/passwd").text(), "PermissionDenied\netc\n");
         assert_eq!(results(&dir, guest, flags, "read $PWD/etc/passwd"), ["local"]);
     }
 }
@@ -216,4 +213,27 @@ fn files_are_found_where_openat2_is_refused() {
     let line = "strace -f -o log -e trace=openat2 -e inject=openat2:error=ENOSYS lockgate run --allow-read . @files read a/b/c/../c/d";
     assert_eq!(dir.bash(line).ok(), "deep\n");
     assert!(dir.read("log").contains("INJECTED"));
+}
+
+#[test]
+fn a_new_folder_may_have_the_name_of_one_at_the_root() {
+    for flags in ["--allow-write .", "--allow-read / --allow-write ."] {
+        for guest in GUESTS {
+            let dir = Dir::new();
+            let ran = dir
+                .lockgate(&format!("run {flags} {guest} mkdirs usr/lib/new then mkdirs etc/new"));
+            assert_eq!((&*ran.ok(), &*ran.stderr), ("ok\nok\n", ""), "{guest} {flags}");
+            assert!(dir.path("usr/lib/new").is_dir() && dir.path("etc/new").is_dir());
+        }
+    }
+    let ran = Dir::new().lockgate("run --allow-read /usr --allow-write . @files write /usr/new x");
+    assert_eq!(ran.ends(0, "denied write /usr/new").text(), "NotFound\n");
+}
+
+#[test]
+fn a_new_name_stays_with_its_folder_and_takes_over_no_absolute_path() {
+    let cases = [("rename data old", "ok"), ("read /d/c", "c")];
+    expect(project, "--allow-write . --dir data::/d", &cases);
+    let cases = [("write $PWD/in/new x", "NotFound"), ("read /in/c", "c")];
+    expect(project, "--allow-write . --dir data::/in", &cases);
 }

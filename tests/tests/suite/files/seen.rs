@@ -130,6 +130,15 @@ fn the_hook_is_shown_real_paths_and_cannot_lift_an_exclusion() {
         assert_eq!(stdout, "x\nPermissionDenied\nNotFound\nNotFound\nx\n");
         assert_eq!(asked, [Request::Read(x.clone()), Request::Read(y.clone())]);
     }
+    let writing = Policy::builder().write(&out).build().unwrap();
+    let args = format!(
+        "link {x} {out}/x then rename {} {out}/moved",
+        dir.folder("tree").path("tree").display()
+    );
+    assert_eq!(
+        approving("files", &writing, &args, |_| Approval::Allow),
+        ("NotFound\nNotFound\n".into(), vec![])
+    );
     let args = format!("try load {out}-not/missing/../../x");
     assert_eq!(approving("probe", &policy, &args, only_x).1, [Request::Read(x)]);
 }
