@@ -38,7 +38,7 @@ demo: build
 	@./demo.sh "$(TARGET)"
 
 test: build test-guests
-	$(CARGO) test --release --locked $(FEATURES)
+	$(CARGO) test --release --locked $(FEATURES) --config tests/quick.toml --no-fail-fast
 	$(CARGO) test --release --locked --doc -p lockgate-guest
 	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests \
 		--config 'target.$(WASM).runner=["$(LOCKGATE)", "run"]'

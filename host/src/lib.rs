@@ -1,6 +1,7 @@
 //! Runs untrusted WebAssembly components on Linux, and gives them what WASI lacks: pipes to confined
 //! programs, teams of parallel workers, the CPU's shape, and file loading at native speed. A guest
-//! reaches nothing that its [`Policy`] does not grant, and neither does any process that it starts.
+//! reaches nothing that its [`Policy`] does not grant. Neither does any process that it starts, apart
+//! from the system's own programs and public settings.
 //!
 //! ```no_run
 //! use lockgate::{Output, Policy, Run, Runtime};
@@ -13,6 +14,9 @@
 //! println!("{}", String::from_utf8(stdout.take())?);
 //! # anyhow::Ok(())
 //! ```
+//!
+//! For a component that stays loaded and is called many times, see [`Plugin`]. To record what a guest
+//! touches, see [`Trace`].
 //!
 //! To add the interfaces to a linker of your own, implement [`LockgateView`] and call
 //! [`add_to_linker_async`] or [`add_to_linker_sync`].
@@ -45,6 +49,25 @@ pub use {wasmtime, wasmtime_wasi};
 
 pub use base::error::{Error, ErrorKind};
 pub use base::status::ExitStatus;
-pub use {confine::*, embed::*, gate::*, machine::*, policy::*, runtime::*};
-pub use {learn::*, net::*, plugin::*, watch::*};
-pub use {stdio::*, sync::*, team::*, wait::*};
+pub use confine::{ChildTrial, Confinement};
+pub use embed::{
+    CtxBuilder, Interface, LockgateCtx, LockgateCtxView, LockgateView, WIT_FILES,
+    add_files_to_linker_async, add_files_to_linker_sync, add_network_to_linker,
+    add_to_linker_async, add_to_linker_sync,
+};
+pub use gate::{Approval, AuditEvent, AuditEventKind, AuditLog, Child};
+pub use learn::{PolicyDraft, Trace};
+pub use machine::{ArmId, Cache, CacheKind, Cpu, Machine};
+pub use plugin::{CallError, Plugin, PluginBuilder, PluginCall, PluginPool, PooledPlugin};
+pub use policy::{
+    Decision, Expectation, Grant, Limits, Policy, PolicyBuilder, PolicyError, PrivateView, Request,
+    RunRule, Verdict,
+};
+pub use runtime::{
+    Activity, Guest, Import, Inspection, LoadError, Outcome, Report, Run, RunError, Runtime,
+    RuntimeBuilder, StoreData, WorkerStats,
+};
+pub use stdio::{Input, Output};
+pub use sync::{Barrier, Blob, BlobWriter, Channel, Counter, Member};
+pub use team::{MpiJob, Node, Team};
+pub use wait::CancelToken;

@@ -48,4 +48,5 @@ pub fn installed(programs: &[&str]) -> bool {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/embedding.md")]
+#[doc = include_str!("../../docs/proving.md")]
 pub struct Manual;

@@ -3,10 +3,10 @@
 //! The interfaces are bound by hand rather than with `bindgen!`: one `async fn` then serves both
 //! kinds of linker, and a function can write its result straight into guest memory.
 
+mod fill;
 mod handles;
 mod lent;
 mod lower;
-mod lower_list;
 mod types;
 mod view;
 mod wasi;
@@ -19,10 +19,10 @@ use wasmtime::component::{
     ResourceType,
 };
 
+pub(crate) use fill::{Fill, FillWithin, Filled};
 pub(crate) use handles::Handles;
 pub(crate) use lent::Lent;
-pub(crate) use lower::{Fill, FillWithin, Filled};
-pub(crate) use lower_list::{FillList, FilledList};
+pub(crate) use lower::{FillList, FilledList};
 pub(crate) use types::link as link_types;
 pub(crate) use view::{Common, Has, Setup, View};
 pub(crate) use wasi::WasiBinder;

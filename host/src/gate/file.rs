@@ -57,7 +57,15 @@ impl Gate {
 
     /// For WASI's calls that take a path. Also returns the path as it was understood.
     pub async fn path(&self, request: &PathRequest<'_>) -> Result<(Passed, PathBuf), Errno> {
-        let ruling = self.policy().decide_path(request);
+        self.path_as_ruled(request, self.policy().decide_path(request)).await
+    }
+
+    /// The same, where the policy has just been asked.
+    pub async fn path_as_ruled(
+        &self,
+        request: &PathRequest<'_>,
+        mut ruling: PathRuling,
+    ) -> Result<(Passed, PathBuf), Errno> {
         let name = match request.start {
             Start::Folder(folder) => folder.name.join(request.path),
             _ if ruling.adds_slash => Path::new("/").join(request.path),
@@ -70,7 +78,10 @@ impl Gate {
             }
             _ => {}
         }
-        let ruling = self.offer_path(request, ruling).await;
+        if ruling.outcome.is_err() {
+            // Boxed, so that the future of every allowed call stays small.
+            ruling = Box::pin(self.offer_path(request, ruling)).await;
+        }
         let recorded = self.record_path(request, &ruling, || file_request(ruling.access, &name));
         let place = ruling.outcome.map_err(|refusal| refusal.errno)?;
         recorded.map(|()| (Passed::Place(place), name)).or(Err(Errno::PERM))

@@ -11,6 +11,9 @@ use rustix::io::{Errno, Result};
 
 use crate::base::fd;
 
+/// Holds a name without opening it for any access, or following it.
+pub(super) const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW);
+
 /// A file's device and inode.
 pub(crate) type Identity = (u64, u64);
 
@@ -104,6 +107,14 @@ impl Place {
             }
             Found::Unreachable(errno) => return Err(*errno),
         };
+        // With nothing to guard, what a plain read could find in its place needs no second look.
+        let only_reads = !flags.intersects(OFlags::RWMODE | OFlags::PATH | OFlags::CREATE);
+        if let Some(stat) = expected.filter(|it| file_type(it) == FileType::RegularFile)
+            && only_reads
+            && self.guarded.is_empty()
+        {
+            return Ok((opened, *stat));
+        }
         let stat = fstat(&opened)?;
         let was_swapped = expected.map(identity) != Some(identity(&stat));
         if was_swapped && self.guarded.contains_key(&identity(&stat)) {
@@ -125,12 +136,11 @@ impl Place {
 
 /// Holds what is at `rest` beneath `root`, following no link. `rest` has no `..`.
 pub(super) fn pin_beneath(root: impl AsFd, rest: &Path, flags: OFlags) -> Result<OwnedFd> {
-    let look = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
     let mut names = rest.iter();
     let last = names.next_back().unwrap_or(".".as_ref());
     if !names.as_path().as_os_str().is_empty() {
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        match openat2(&root, rest, look | flags, Mode::empty(), resolve) {
+        match openat2(&root, rest, LOOK | flags, Mode::empty(), resolve) {
             // systemd's RestrictSUIDSGID= and older container runtimes refuse the call.
             Err(Errno::NOSYS | Errno::PERM) => {}
             result => return result,
@@ -139,7 +149,7 @@ pub(super) fn pin_beneath(root: impl AsFd, rest: &Path, flags: OFlags) -> Result
     let mut folder: Option<OwnedFd> = None;
     for name in names {
         let parent = folder.as_ref().map_or(root.as_fd(), AsFd::as_fd);
-        folder = Some(openat(parent, name, look | OFlags::DIRECTORY, Mode::empty())?);
+        folder = Some(openat(parent, name, LOOK | OFlags::DIRECTORY, Mode::empty())?);
     }
-    openat(folder.as_ref().map_or(root.as_fd(), AsFd::as_fd), last, look | flags, Mode::empty())
+    openat(folder.as_ref().map_or(root.as_fd(), AsFd::as_fd), last, LOOK | flags, Mode::empty())
 }

@@ -120,6 +120,8 @@ struct Route<'a> {
     distance: usize,
 }
 
+type Routes<'a> = SmallVec<[Route<'a>; 4]>;
+
 impl Resolved {
     pub(super) fn choose_reading(&self, request: &PathRequest<'_>) -> Choice {
         let path = bytes(request.path);
@@ -132,32 +134,44 @@ impl Resolved {
         }
         let is_absolute = request.path.has_root();
         let is_unknown = matches!(request.start, Start::Unknown);
-        let joined;
-        let mut relative = SmallVec::<[Route<'_>; 4]>::new();
-        let mut absolute = SmallVec::<[Route<'_>; 4]>::new();
-        if !is_absolute {
-            joined = [bytes(&self.cwd), b"/", path].concat();
-            relative.extend(self.routes(path, false, request));
-            relative.extend(self.routes(&joined, true, request).filter(|it| it.renamed.is_none()));
-            relative.push(Route::plain(&self.cwd, path));
-        }
-        // A new name exists only for the guest, whose own working directory is the root.
-        let by_name = self.routes(path, true, request);
         let finds_new_names = !matches!(request.start, Start::Exact);
-        absolute.extend(
-            by_name
-                .filter(|it| is_absolute || is_unknown || finds_new_names && it.renamed.is_some()),
-        );
+        // A new name exists only for the guest, whose own working directory is the root.
+        let by_name = self.routes(path, true, request).filter(|route| {
+            is_absolute || is_unknown || finds_new_names && route.renamed.is_some()
+        });
+        let mut absolute = Routes::from_iter(by_name);
+        let relative = match (!is_absolute).then(|| self.relative_reading(request)) {
+            Some(Err((a, b))) => return Choice::Ambiguous(a, b),
+            // The usual case: the file is there, and read from the root the path meets no grant.
+            Some(Ok(Some(reading)))
+                if absolute.is_empty()
+                    && !names(path).any(|name| name == b"..")
+                    && self.rank(&reading, request) == Rank::Exists =>
+            {
+                return Choice::Best(reading, None);
+            }
+            relative => relative.and_then(Result::ok).flatten(),
+        };
         if is_absolute || is_unknown {
             absolute.push(Route::plain(Path::new("/"), path));
         }
-        let best = [(relative, false), (absolute, !is_absolute)]
-            .map(|(routes, adds_slash)| self.best_of(routes, adds_slash, request));
-        match best {
-            [Err((a, b)), _] | [_, Err((a, b))] => Choice::Ambiguous(a, b),
-            [Ok(Some(a)), Ok(Some(b))] => self.better_of(a, b, request),
-            [Ok(a), Ok(b)] => Choice::Best(a.or(b).expect("each path has a plain route"), None),
+        match (relative, self.best_of(absolute, !is_absolute, request)) {
+            (_, Err((a, b))) => Choice::Ambiguous(a, b),
+            (Some(a), Ok(Some(b))) => self.better_of(a, b, request),
+            (a, Ok(b)) => Choice::Best(a.or(b).expect("each path has a plain route"), None),
         }
+    }
+
+    fn relative_reading(
+        &self,
+        request: &PathRequest<'_>,
+    ) -> Result<Option<Reading>, (PathBuf, PathBuf)> {
+        let path = bytes(request.path);
+        let joined = [bytes(&self.cwd), b"/", path].concat();
+        let mut routes = Routes::from_iter(self.routes(path, false, request));
+        routes.extend(self.routes(&joined, true, request).filter(|it| it.renamed.is_none()));
+        routes.push(Route::plain(&self.cwd, path));
+        self.best_of(routes, false, request)
     }
 
     /// One for each spelling of a grant that `path` starts with.
@@ -186,7 +200,7 @@ impl Resolved {
 
     fn best_of(
         &self,
-        mut routes: SmallVec<[Route<'_>; 4]>,
+        mut routes: Routes<'_>,
         adds_slash: bool,
         request: &PathRequest<'_>,
     ) -> Result<Option<Reading>, (PathBuf, PathBuf)> {
@@ -224,8 +238,10 @@ impl Resolved {
     /// Whether a grant's name starts with `path`. Its folders need not exist on the host.
     fn begins_a_name(&self, path: &Path, absolute: bool) -> bool {
         let begins = |name: &PathBuf| {
+            let folder = if name.has_root() && !absolute { bytes(&self.cwd) } else { b"" };
             let mut parts = names(bytes(name));
-            name.has_root() == absolute && names(bytes(path)).all(|part| parts.next() == Some(part))
+            (name.has_root() || !absolute)
+                && names(folder).chain(names(bytes(path))).all(|part| parts.next() == Some(part))
         };
         self.paths.iter().flat_map(|grant| &grant.spellings).any(begins)
     }
@@ -310,7 +326,11 @@ impl<'a> Route<'a> {
 
     fn leads_like(&self, other: &Self) -> bool {
         let whole = |route: &Self| names(bytes(route.from)).chain(names(route.rest));
-        self.renamed.is_some() == other.renamed.is_some() && whole(self).eq(whole(other))
+        let trimmed = |route: &Self| route.rest.strip_prefix(b"/").unwrap_or(route.rest);
+        let is_plainly_alike =
+            bytes(self.from) == bytes(other.from) && trimmed(self) == trimmed(other);
+        self.renamed.is_some() == other.renamed.is_some()
+            && (is_plainly_alike || whole(self).eq(whole(other)))
     }
 }
 

@@ -10,11 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, FileType, OFlags, Stat, fstat, readlinkat, statat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, fstat, openat, readlinkat, statat};
 use rustix::io::{Errno, Result};
 
 use super::path::{bytes, is_within, strip_name};
-use super::place::{Folder, Found, Place, file_type, identity, pin_beneath};
+use super::place::{Folder, Found, LOOK, Place, file_type, identity, pin_beneath};
 use super::{Access, PathGrant, Resolved};
 
 /// Linux's own limits.
@@ -177,11 +177,15 @@ impl<'a> Walk<'a> {
 
     /// Has the kernel cross a run of plain folders in one call, where nothing in it needs a look.
     fn skip_ahead(&mut self, anchor: &PathGrant) {
-        let rest = Path::new(OsStr::from_bytes(&self.path[self.done..]));
+        let rest = &self.path[self.done..];
+        // It is tried once, so that a link deep in the run does not make the walk quadratic.
+        if self.lookups > 0 || memchr::memchr_iter(b'/', rest).nth(1).is_none() {
+            return;
+        }
+        let rest = Path::new(OsStr::from_bytes(rest));
         let Some(run) = rest.strip_prefix("/").unwrap_or(rest).parent() else { return };
         let is_plain = || run.components().all(|part| matches!(part, Component::Normal(_)));
-        // It is tried once, so that a link deep in the run does not make the walk quadratic.
-        if self.lookups > 0 || run.iter().nth(1).is_none() || !is_plain() {
+        if run.iter().nth(1).is_none() || !is_plain() {
             return;
         }
         let real: PathBuf = self.real.iter().chain(run).collect();
@@ -211,7 +215,8 @@ impl<'a> Walk<'a> {
     }
 
     fn descend(&mut self, name: std::ffi::OsString, follow: bool) -> Result<Option<End>> {
-        let real = self.real.join(&name);
+        let mut real = PathBuf::with_capacity(bytes(&self.real).len() + 1 + name.len());
+        real.extend([self.real.as_os_str(), &name]);
         match self.anchor(&real) {
             Some(grant) if grant.real.as_os_str() == real.as_os_str() => {
                 (self.real, self.held) = (real, Some(grant.held.clone()));
@@ -235,7 +240,7 @@ impl<'a> Walk<'a> {
         self.spend(1)?;
 
         if self.path[self.done..].iter().any(|&byte| byte != b'/') {
-            return match pin_beneath(&folder, name.as_ref(), OFlags::DIRECTORY) {
+            return match openat(&folder, &name, LOOK | OFlags::DIRECTORY, Mode::empty()) {
                 Ok(next) => {
                     if !self.policy.exclusions.is_empty() {
                         self.recognise(&fstat(&next)?);
@@ -315,7 +320,9 @@ impl<'a> Walk<'a> {
 
     /// Takes a guarded file's own path, whatever name it was reached by.
     fn recognise(&mut self, stat: &Stat) {
-        if let Some(real) = self.policy.guarded.get(&identity(stat)) {
+        if !self.policy.guarded.is_empty()
+            && let Some(real) = self.policy.guarded.get(&identity(stat))
+        {
             self.real.clone_from(real);
         }
     }

@@ -68,7 +68,7 @@ pub(crate) fn link<T: Has<State>>(
             let blob = host.handles.get(&this)?.clone();
             let transfer =
                 blob.check_range(offset, size).map(|()| Transfer { blob, offset, size, may_map });
-            Ok((Filled::new::<T, State>(host.handles.deliver(transfer.map_err(Into::into))?),))
+            Ok((Filled::whole::<T, State>(host.handles.deliver(transfer.map_err(Into::into))?),))
         })?;
     }
     api.plain("[method]sealed.bytes-mapped", |host, (this,): (BlobHandle,)| {

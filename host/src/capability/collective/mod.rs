@@ -116,7 +116,7 @@ fn collective<T: Has<State>, P: ComponentNamedList + Lift + 'static>(
 ) -> wasmtime::Result<()> {
     match waiting {
         Waiting::ParkThread => api.plain(name, move |host, params| {
-            Ok((Filled::new::<T, State>(Ok(Task::new(host.handles, read(params))?)),))
+            Ok((Filled::whole::<T, State>(Ok(Task::new(host.handles, read(params))?)),))
         }),
         Waiting::Yield => api.instance.func_wrap_async(name, move |mut store, params| {
             Box::new(async move {

@@ -1,6 +1,7 @@
 //! `wasi:filesystem`
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use wasmtime::component::{Linker, Resource, ResourceTableError, ResourceType};
@@ -10,9 +11,10 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 };
 
 use super::convert::{self, follows};
-use super::{At, Descriptor, Listing, Metadata, State, streams};
+use super::{At, Descriptor, Listing, State, streams};
 use crate::base::text;
 use crate::bind::{Has, View, Waiting, WasiBinder};
+use crate::policy::PathRuling;
 
 /// The most that `descriptor.read` returns. The host holds a copy of it.
 const MAX_READ: u64 = 1 << 20;
@@ -46,10 +48,24 @@ fn deliver<R>(reply: Reply<R>) -> wasmtime::Result<Result<R, ErrorCode>> {
     }
 }
 
-/// A libc's `stat` is `stat-at` and then `metadata-hash-at`. This spares the second its lookup.
-pub(super) struct LastStat {
-    call: (u32, PathFlags, String),
-    metadata: Metadata,
+/// A libc's `stat` is `metadata-hash-at` and then `stat-at`. This spares the second its lookup, as long
+/// as it comes at once and the guest has changed nothing in between.
+pub(super) struct LastLook {
+    descriptor: u32,
+    path: String,
+    ruling: PathRuling,
+    made: Instant,
+    bytes_written: u64,
+}
+
+impl LastLook {
+    const FRESH_FOR: Duration = Duration::from_micros(100);
+
+    fn serves(&self, host: &Host<'_>, this: &This, path: &str) -> bool {
+        (self.descriptor, &*self.path) == (this.rep(), path)
+            && self.bytes_written == host.usage.bytes_written.get()
+            && self.made.elapsed() < Self::FRESH_FOR
+    }
 }
 
 pub(super) fn link<T: Has<State>>(
@@ -96,7 +112,7 @@ pub(super) fn link<T: Has<State>>(
         "read" => read,
         "write" => write,
         "advise" => advise,
-        "set-size" => |host, (this, size): (This, u64)| Ok(host.table.get(&this)?.file()?.set_size(size)?),
+        "set-size" => set_size,
         "get-type" => |host, (this,): (This,)| Ok(convert::descriptor_type(host.table.get(&this)?.file_type())),
         "get-flags" => get_flags,
     }
@@ -146,7 +162,7 @@ async fn open_at(
         DescriptorFlags,
     ),
 ) -> Reply<This> {
-    host.state.last_stat = None;
+    host.state.last_look = None;
     let flags = convert::open_flags(path_flags, open_flags, flags);
     let opened = host.state.files.open(at(&host, &this, &path)?, flags).await?;
     Ok(host.table.push(opened)?)
@@ -182,10 +198,12 @@ async fn stat_at(
     host: Host<'_>,
     (this, flags, path): (This, PathFlags, String),
 ) -> Reply<DescriptorStat> {
-    host.state.last_stat = None;
-    let metadata = host.state.files.stat_at(at(&host, &this, &path)?, follows(flags)).await?;
-    host.state.last_stat = Some(LastStat { call: (this.rep(), flags, path), metadata });
-    Ok(convert::descriptor_stat(metadata))
+    let last = host.state.last_look.take().filter(|last| last.serves(&host, &this, &path));
+    let (files, at) = (&host.state.files, at(&host, &this, &path)?);
+    Ok(convert::descriptor_stat(match last {
+        Some(last) => files.stat_as_ruled(at, last.ruling).await?,
+        None => files.stat_at(at, follows(flags)).await?,
+    }))
 }
 
 async fn metadata_hash(host: Host<'_>, (this,): (This,)) -> Reply<MetadataHashValue> {
@@ -199,11 +217,19 @@ async fn metadata_hash_at(
     host: Host<'_>,
     (this, flags, path): (This, PathFlags, String),
 ) -> Reply<MetadataHashValue> {
-    let call = (this.rep(), flags, path);
-    Ok(convert::metadata_hash(match host.state.last_stat.take() {
-        Some(last) if last.call == call => last.metadata,
-        _ => host.state.files.identify_at(at(&host, &this, &call.2)?, follows(flags)).await?,
-    }))
+    let (metadata, ruling) =
+        host.state.files.identify_at(at(&host, &this, &path)?, follows(flags)).await?;
+    host.state.last_look = ruling.map(|ruling| {
+        let bytes_written = host.usage.bytes_written.get();
+        Box::new(LastLook {
+            descriptor: this.rep(),
+            path,
+            ruling,
+            made: Instant::now(),
+            bytes_written,
+        })
+    });
+    Ok(convert::metadata_hash(metadata))
 }
 
 async fn is_same_object(mut host: Host<'_>, (this, other): (This, This)) -> Reply<bool> {
@@ -221,6 +247,7 @@ async fn set_times(
     host: Host<'_>,
     (this, accessed, modified): (This, NewTimestamp, NewTimestamp),
 ) -> Reply<()> {
+    host.state.last_look = None;
     let times = convert::timestamps(accessed, modified)?;
     Ok(host.state.files.set_times(host.table.get(&this)?, &times).await?)
 }
@@ -229,6 +256,7 @@ async fn set_times_at(
     host: Host<'_>,
     (this, flags, path, accessed, modified): (This, PathFlags, String, NewTimestamp, NewTimestamp),
 ) -> Reply<()> {
+    host.state.last_look = None;
     let times = convert::timestamps(accessed, modified)?;
     Ok(host.state.files.set_times_at(at(&host, &this, &path)?, follows(flags), &times).await?)
 }
@@ -238,12 +266,12 @@ async fn create_directory_at(host: Host<'_>, (this, path): (This, String)) -> Re
 }
 
 async fn remove_directory_at(host: Host<'_>, (this, path): (This, String)) -> Reply<()> {
-    host.state.last_stat = None;
+    host.state.last_look = None;
     Ok(host.state.files.remove_folder(at(&host, &this, &path)?).await?)
 }
 
 async fn unlink_file_at(host: Host<'_>, (this, path): (This, String)) -> Reply<()> {
-    host.state.last_stat = None;
+    host.state.last_look = None;
     Ok(host.state.files.remove_file(at(&host, &this, &path)?).await?)
 }
 
@@ -251,7 +279,7 @@ async fn rename_at(
     host: Host<'_>,
     (this, from, other, to): (This, String, This, String),
 ) -> Reply<()> {
-    host.state.last_stat = None;
+    host.state.last_look = None;
     Ok(host.state.files.rename(at(&host, &this, &from)?, at(&host, &other, &to)?).await?)
 }
 
@@ -259,6 +287,7 @@ async fn link_at(
     host: Host<'_>,
     (this, flags, from, other, to): (This, PathFlags, String, This, String),
 ) -> Reply<()> {
+    host.state.last_look = None;
     let (from, to) = (at(&host, &this, &from)?, at(&host, &other, &to)?);
     Ok(host.state.files.hard_link(from, follows(flags), to).await?)
 }
@@ -279,6 +308,11 @@ fn read(host: Host<'_>, (this, length, offset): (This, u64, u64)) -> Reply<(Vec<
 
 fn write(host: Host<'_>, (this, bytes, offset): (This, Vec<u8>, u64)) -> Reply<u64> {
     Ok(host.table.get(&this)?.file()?.write_at(&bytes, Some(offset))? as u64)
+}
+
+fn set_size(host: Host<'_>, (this, size): (This, u64)) -> Reply<()> {
+    host.state.last_look = None;
+    Ok(host.table.get(&this)?.file()?.set_size(size)?)
 }
 
 fn advise(host: Host<'_>, (this, offset, length, advice): (This, u64, u64, Advice)) -> Reply<()> {

@@ -39,7 +39,7 @@ pub(crate) struct State {
     pub files: Files,
     /// By their place in WASI's table, the streams that are on files.
     cursors: Vec<Weak<streams::Cursor>>,
-    last_stat: Option<binding::LastStat>,
+    last_look: Option<Box<binding::LastLook>>,
     has_skipped_a_name: bool,
 }
 
@@ -55,7 +55,7 @@ impl State {
         let policy = setup.gate.policy();
         let budget = WriteBudget::of(&setup.team.shared, policy.limits().write, policy.wording());
         let files = Files { gate: setup.gate.clone(), usage: setup.usage.clone(), budget };
-        Self { files, cursors: Vec::new(), last_stat: None, has_skipped_a_name: false }
+        Self { files, cursors: Vec::new(), last_look: None, has_skipped_a_name: false }
     }
 }
 

@@ -184,8 +184,10 @@ impl FillList for Chunk {
     fn fill(
         &self,
         host: View<'_, ()>,
-        buffer: &mut [u8],
+        memory: &mut [u8],
+        place: std::ops::Range<usize>,
     ) -> wasmtime::Result<Result<usize, Self::Error>> {
+        let buffer = &mut memory[place];
         let filled = match self {
             Self::Direct(cursor, _) => {
                 let read = cursor.attempt(|at| cursor.file.read_at(buffer, at));

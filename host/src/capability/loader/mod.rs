@@ -64,7 +64,7 @@ pub(crate) fn link<T: Has<State>>(
     ] {
         api.plain(name, move |mut host, range| {
             let transfer = plan(host.reborrow(), range);
-            Ok((Filled::new::<T, State>(host.handles.deliver(transfer)?),))
+            Ok((Filled::whole::<T, State>(host.handles.deliver(transfer)?),))
         })?;
     }
     Ok(())
