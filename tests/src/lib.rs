@@ -2,6 +2,7 @@
 
 mod built;
 mod dir;
+pub mod gpt2;
 mod host;
 pub mod processes;
 

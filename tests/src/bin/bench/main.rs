@@ -3,8 +3,10 @@
 
 mod command;
 mod files;
+mod generating;
 mod growth;
 mod inputs;
+mod lanes;
 mod loading;
 mod measure;
 mod native;
@@ -41,6 +43,7 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     #[cfg(feature = "mpi")]
     ("reduce_vs_mpi", Some(0.7), reducing::reduce_vs_mpi),
     ("barrier_vs_pthread", Some(5.0), |_| teams::barrier_vs_pthread(2)),
+    ("generate_vs_native", Some(0.9), generating::generate_vs_native),
     ("scaling", Some(1.8), programs::scaling),
     ("start_vs_wasmtime", Some(0.9), |it| command::start_vs_wasmtime(it, "mapped")),
     ("compute_vs_wasmtime", Some(0.97), command::compute_vs_wasmtime),

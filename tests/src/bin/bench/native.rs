@@ -67,3 +67,20 @@ pub fn with_mapped<T>(file: &File, work: impl FnOnce(&[u8]) -> T) -> T {
         result
     }
 }
+
+/// The SDK's `Unaligned<f32>`, for the `generate` example's model code.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+pub struct Weight(f32);
+
+impl Weight {
+    #[inline(always)]
+    pub fn get(self) -> f32 {
+        self.0
+    }
+}
+
+pub fn as_weights(bytes: &[u8]) -> &[Weight] {
+    // SAFETY: any four bytes, at any address, are a `Weight`.
+    unsafe { bytes.align_to().1 }
+}

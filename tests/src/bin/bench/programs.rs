@@ -3,7 +3,7 @@
 #[path = "../../../../guest/examples/wordfreq/counts.rs"]
 mod counts;
 #[path = "../../../../guest/examples/tensors/header.rs"]
-mod header;
+pub mod header;
 #[path = "../../../../guest/examples/tensors/stats.rs"]
 mod stats;
 

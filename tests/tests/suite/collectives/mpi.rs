@@ -73,6 +73,19 @@ fn wordfreq_and_groupby_print_one_combined_result() {
 }
 
 #[test]
+fn generate_prints_the_same_text_once() {
+    if !has_mpi() {
+        return;
+    }
+    let (dir, line) =
+        (crate::generate::with_small_model(), "--allow-map m @generate --tokens 9 m abc");
+    assert_eq!(
+        start(&dir, TCP, &[1, 3], line).finish().ok(),
+        dir.lockgate(&format!("run {line}")).ok()
+    );
+}
+
+#[test]
 fn nodes_that_disagree_all_get_an_error() {
     if !has_mpi() {
         return;
