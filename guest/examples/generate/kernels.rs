@@ -2,6 +2,7 @@
 //!
 //! Making one token reads every weight once, so memory is the limit. Each loop reads several rows side
 //! by side, from different parts of the matrix. The CPU then prefetches several long streams at once.
+#![allow(clippy::needless_range_loop, reason = "each index is into several rows")]
 
 use std::array;
 

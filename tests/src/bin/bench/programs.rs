@@ -7,14 +7,13 @@ pub mod header;
 #[path = "../../../../guest/examples/tensors/stats.rs"]
 mod stats;
 
-use std::fs::{self, File};
-use std::process::Command;
+use std::fs::File;
 
 use lockgate::Policy;
-use lockgate_tests::{guest, guest_path, target_dir};
+use lockgate_tests::guest;
 
 use crate::inputs::{Inputs, TEXT_BYTES};
-use crate::measure::{Finding, Sample, compare, digest, stdout_of, stock_host, with_deadline};
+use crate::measure::{Finding, Sample, compare, digest, stdout_of, with_deadline};
 use crate::native;
 
 /// The whole run of an example on one file.
@@ -63,22 +62,4 @@ pub fn tensors_vs_native(inputs: &Inputs) -> Finding {
     };
     compare(11, example("tensors", 1, model.clone()), || Sample::of(native))
         .finding("ms", |s| s * 1e3)
-}
-
-pub fn start_vs_wasmtime(inputs: &Inputs, cache: &str) -> Finding {
-    // How a program's pages came into the page cache moves its start by a tenth, so both are new copies.
-    let fresh = |name: &str| {
-        let copy = inputs.dir.path(&format!("{name}-{cache}"));
-        fs::copy(target_dir().join("release").join(name), &copy).unwrap();
-        File::open(&copy).unwrap().sync_all().unwrap();
-        copy
-    };
-    let (lockgate, stock) = (fresh("lockgate"), fresh("stock_host"));
-    let process = |command: &mut Command| Sample::of(|| digest(command.output().unwrap().stdout));
-    let hello = guest_path("hello");
-    let ours = || process(inputs.dir.program(&lockgate).args(["run", "--timeout=1m"]).arg(&hello));
-    let baseline =
-        || process(inputs.dir.program(&stock).args(stock_host(cache, "hello").get_args()));
-    assert_eq!(ours().checksum, digest("Hello, world!\n"));
-    compare(501, ours, baseline).finding("ms", |s| s * 1e3)
 }
