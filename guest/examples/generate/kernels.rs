@@ -35,7 +35,11 @@ impl Blocks {
 /// `N` rows that start `stride` apart, each cut into `count` runs of `RUN` weights. A loop that takes a
 /// run at a time works out each address only once.
 #[inline(always)]
-fn rows<const N: usize, const RUN: usize>(weights: &[Weight], stride: usize, count: usize) -> [&[[Weight; RUN]]; N] {
+fn rows<const N: usize, const RUN: usize>(
+    weights: &[Weight],
+    stride: usize,
+    count: usize,
+) -> [&[[Weight; RUN]]; N] {
     array::from_fn(|row| &weights[row * stride..].as_chunks().0[..count])
 }
 
@@ -81,7 +85,12 @@ pub fn add_product(
 
 /// Adds `N` rows of `weights`, which start `stride` apart, each times its factor.
 #[inline(always)]
-fn add_rows<const N: usize>(sums: &mut [f32], factors: [f32; N], weights: &[Weight], stride: usize) {
+fn add_rows<const N: usize>(
+    sums: &mut [f32],
+    factors: [f32; N],
+    weights: &[Weight],
+    stride: usize,
+) {
     let factors: [_; N] = array::from_fn(|row| Lanes::new([factors[row]; LANES]));
     let (sums, _) = sums.as_chunks_mut::<LINE>();
     let rows = rows::<N, LINE>(weights, stride, sums.len());
@@ -123,7 +132,8 @@ fn dots<const N: usize>(vector: &[f32], weights: &[Weight], stride: usize) -> [f
     for index in 0..values.len() {
         for (part, &values) in values[index].as_chunks().0.iter().enumerate() {
             for row in 0..N {
-                sums[row] = sums[row].add_product(Lanes::new(values), load(&rows[row][index], part));
+                sums[row] =
+                    sums[row].add_product(Lanes::new(values), load(&rows[row][index], part));
             }
         }
     }

@@ -235,6 +235,7 @@ fn until_stopped() -> Result<()> {
 /// Lists the descriptors beyond the standard three that a child starts with.
 fn child_descriptors() -> Result<()> {
     group()?.barrier()?;
-    let line = "for n in {3..200}; do { true <&$n; } 2> /dev/null && echo $n; done; echo none more";
+    let line =
+        "exec 2> /dev/null; for n in {3..200}; do true 255<&$n && echo $n; done; echo none more";
     Command::shell(line).status().map(drop)
 }
