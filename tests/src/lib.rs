@@ -14,7 +14,7 @@ pub use dir::{Dir, pattern};
 pub use host::{Ran, Running};
 
 /// Far longer than anything takes. It turns a hang into a failure, and judges no speed.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Waits until `condition` holds.
 #[track_caller]

@@ -152,7 +152,7 @@ fn name_for_child<'a>(rule: &'a Rule, cwd: Option<&Path>) -> &'a Path {
     let found = if is_bare {
         env::split_paths(CHILD_PATH).any(|folder| leads_back(&folder))
     } else {
-        cwd.is_some_and(|cwd| leads_back(cwd))
+        cwd.is_some_and(leads_back)
     };
     if found { &rule.typed } else { &rule.absolute }
 }

@@ -1,10 +1,9 @@
 //! CPU info on dumps of real machines, on trees written here, and on this machine.
 
 use std::fs;
-use std::path::PathBuf;
 
 use lockgate::Machine;
-use lockgate_tests::{Dir, available, installed, repository};
+use lockgate_tests::{Dir, available, installed};
 use serde_json::{Value, json};
 
 const CPU: &str = "sys/devices/system/cpu";

@@ -38,10 +38,12 @@ impl Mounts {
     }
 }
 
+type Action = dyn Fn(&Mounts) -> Result<()> + Send + Sync;
+
 pub(super) struct Step {
     /// What it does, to follow "cannot".
     pub description: String,
-    pub take: Box<dyn Fn(&Mounts) -> Result<()> + Send + Sync>,
+    pub take: Box<Action>,
 }
 
 /// A mount that must stay where it is for as long as the view lasts.
