@@ -7,7 +7,7 @@ use std::process::Command;
 use lockgate_tests::{guest_path, target_dir};
 
 use crate::inputs::{Inputs, TEXT_BYTES};
-use crate::measure::{Finding, Sample, compare, digest, stock_host};
+use crate::measure::{Finding, Sample, compare, digest, stock_host, worst};
 
 /// The command has a deadline, and may read the working folder.
 fn ours(inputs: &Inputs, lockgate: &Path, guest: &str, args: &[&str]) -> Command {
@@ -30,13 +30,6 @@ fn stdout_of(mut command: Command) -> String {
 
 fn built(name: &str) -> PathBuf {
     target_dir().join("release").join(name)
-}
-
-/// The lowest ratio, with the details of all.
-fn worst<const N: usize>(findings: [(&str, Finding); N]) -> Finding {
-    let ratio = findings.iter().map(|(_, it)| it.ratio).fold(f64::INFINITY, f64::min);
-    let details = findings.map(|(name, it)| format!("{name} {:.2}, {}", it.ratio, it.detail));
-    Finding { ratio, detail: details.join("; ") }
 }
 
 /// The baseline has no deadline, and so no way to interrupt its guest.

@@ -3,7 +3,7 @@
 use lockgate_tests::{Running, pattern};
 
 use crate::inputs::{DATA_BYTES, Inputs};
-use crate::measure::{Finding, Medians, Sample, compare, stock_host};
+use crate::measure::{Finding, Medians, Sample, compare, stock_host, worst};
 
 const ROUNDS: usize = 15;
 const SMALL_FILES: usize = 5000;
@@ -25,15 +25,7 @@ fn on_both_hosts(inputs: &Inputs, args: &str) -> Medians {
 fn reads(inputs: &Inputs, kibibytes: usize) -> Finding {
     inputs.data();
     let medians = on_both_hosts(inputs, &format!("read data {}", kibibytes << 10));
-    medians.finding(&format!("GB/s in reads of {kibibytes} KiB"), |seconds| {
-        DATA_BYTES as f64 / seconds / 1e9
-    })
-}
-
-fn worst_of<const N: usize>(findings: [Finding; N]) -> Finding {
-    let ratio = findings.iter().map(|finding| finding.ratio).fold(f64::INFINITY, f64::min);
-    let details = findings.map(|Finding { ratio, detail }| format!("{detail} ({ratio:.2})"));
-    Finding { ratio, detail: details.join("; ") }
+    medians.finding("GB/s", |seconds| DATA_BYTES as f64 / seconds / 1e9)
 }
 
 pub fn files_vs_wasmtime(inputs: &Inputs) -> Finding {
@@ -42,14 +34,12 @@ pub fn files_vs_wasmtime(inputs: &Inputs) -> Finding {
     }
     nix::unistd::sync();
     let small = on_both_hosts(inputs, &format!("small_files small {SMALL_FILES}"));
-    let small = small
-        .finding("µs to stat and read a small file", |seconds| seconds * 1e6 / SMALL_FILES as f64);
+    let small = small.finding("µs", |seconds| seconds * 1e6 / SMALL_FILES as f64);
     let writes = on_both_hosts(inputs, &format!("write written 65536 {}", WRITTEN_BYTES >> 16));
-    let writes =
-        writes.finding("GB/s in writes of 64 KiB", |seconds| WRITTEN_BYTES as f64 / seconds / 1e9);
-    worst_of([reads(inputs, 8), writes, small])
+    let writes = writes.finding("GB/s", |seconds| WRITTEN_BYTES as f64 / seconds / 1e9);
+    worst([("8 KiB reads", reads(inputs, 8)), ("64 KiB writes", writes), ("small files", small)])
 }
 
 pub fn big_reads_vs_wasmtime(inputs: &Inputs) -> Finding {
-    worst_of([reads(inputs, 64), reads(inputs, 1024)])
+    worst([("64 KiB", reads(inputs, 64)), ("1 MiB", reads(inputs, 1024))])
 }

@@ -34,7 +34,7 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("big_reads_vs_wasmtime", Some(1.2), files::big_reads_vs_wasmtime),
     ("spawn_vs_posix", Some(0.85), spawning::spawn_vs_posix),
     ("spawn_big_guest", Some(0.9), spawning::spawn_big_guest),
-    ("spawn_vs_bwrap", Some(5.0), spawning::spawn_vs_bwrap),
+    ("spawn_vs_bwrap", None, spawning::spawn_vs_bwrap),
     ("pipe_vs_native", Some(0.9), spawning::pipe_vs_native),
     ("blob_sharing", Some(7.0), loading::blob_sharing),
     ("channel_vs_crossbeam", Some(1.0), |_| teams::channel_vs_crossbeam(64)),
@@ -75,9 +75,7 @@ fn main() -> anyhow::Result<()> {
         let missed = if target.is_some_and(|target| ratio < target) { "MISSED" } else { "" };
         let shown = target.map_or(String::new(), |target| target.to_string());
         println!("{name:<24} {ratio:>6.2} {shown:>6} {missed:<6} {detail}");
-        if target.is_some() {
-            ratios.insert(name.into(), ratio.into());
-        }
+        ratios.insert(name.into(), ratio.into());
     }
     if wanted.is_empty() {
         let json = serde_json::to_string_pretty(&ratios)?;

@@ -106,3 +106,10 @@ pub fn digest(text: impl AsRef<[u8]>) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::default().hash_one(text.as_ref())
 }
+
+/// The lowest ratio, with the details of all.
+pub fn worst<const N: usize>(findings: [(&str, Finding); N]) -> Finding {
+    let ratio = findings.iter().map(|(_, it)| it.ratio).fold(f64::INFINITY, f64::min);
+    let details = findings.map(|(name, it)| format!("{name} {:.2}, {}", it.ratio, it.detail));
+    Finding { ratio, detail: details.join("; ") }
+}

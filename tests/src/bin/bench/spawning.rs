@@ -31,13 +31,18 @@ pub fn spawn_big_guest(_: &Inputs) -> Finding {
     compare(11, confined(2), confined(0)).finding("µs", microseconds_each)
 }
 
-pub fn spawn_vs_bwrap(_: &Inputs) -> Finding {
+/// Whole processes, so that each side pays for setting up its sandbox.
+pub fn spawn_vs_bwrap(inputs: &Inputs) -> Finding {
+    let whole = |mut command: Command| {
+        Sample::of(|| command.status().expect("this benchmark needs bubblewrap").success().into())
+    };
+    let ours = "run --timeout 10m --allow-run /usr/bin/true @pipe /usr/bin/true";
     let bwrap = || {
         let mut command = Command::new("bwrap");
         command.args(["--unshare-all", "--ro-bind", "/", "/", "/usr/bin/true"]);
-        command.status().expect("this benchmark needs bubblewrap").success()
+        whole(command)
     };
-    compare(7, confined(0), || repeat(bwrap)).finding("µs", microseconds_each)
+    compare(101, || whole(inputs.dir.command(ours)), bwrap).finding("ms", |seconds| seconds * 1e3)
 }
 
 /// Both sides read 64 KiB at a time from a pipe of the default size.
