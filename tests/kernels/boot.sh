@@ -17,6 +17,10 @@ root="$work/root"
 cp -a "$folder/root" "$root"
 mkdir -p "$root"/{dev,proc,sys,tmp,new,usr/guests}
 "${cc%gcc}strip" -o "$root/usr/bin/lockgate" "$lockgate"
+# A build with MPI needs libraries that the small system lacks.
+if [ "$arch" = amd64 ]; then
+    ldd "$lockgate" | awk '$2 == "=>" { print $3 }' | xargs cp -Ln -t "$root/usr/lib/x86_64-linux-gnu"
+fi
 "$cc" -Wall -pthread -static -o "$root/usr/bin/attempts" "$here/attempts.c"
 cp "$target"/guests/{pipe,slice,wordfreq}.wasm "$root/usr/guests"
 cp "$here/cases.sh" "$root/usr/bin"

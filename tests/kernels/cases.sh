@@ -38,6 +38,7 @@ boundaries() {
     until [ "$(cat /proc/$bystander/comm)" = sleep ]; do sleep 0.1; done
     expect "a bystander" "" "$(shell "attempts signal $bystander")"
     expect "its control" 13 "$(shell --unconfined-children "attempts signal $bystander | wc -l")"
+    kill -KILL $bystander 2>/dev/null
     wait $bystander 2>/dev/null
 
     expect "ungranted and read-only files, and a control" $'14\ntext\ntext' "$(

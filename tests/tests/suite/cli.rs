@@ -28,7 +28,7 @@ fn wasi_files_follow_the_path_grants() {
     assert_eq!(dir.lockgate("run --dir . @plain read b").ok(), "beside");
     dir.lockgate("run @plain read data/a").ends(1, "Error");
     dir.lockgate("run --allow-read data @plain read data/../b").ends(1, "Error");
-    dir.lockgate("run --allow-read data/a @plain read data/a").ends(1, "Error");
+    assert_eq!(dir.lockgate("run --allow-read data/a @plain read data/a").ok(), "text");
     dir.lockgate("run --allow-read data @plain write data/a new").ends(1, "Error");
     dir.lockgate("run --allow-write data @plain write data/a new").ok();
     assert_eq!(dir.read("data/a"), "new");

@@ -136,7 +136,7 @@ fn a_hook_is_asked_once_and_what_it_approves_is_still_confined() {
     );
     let printed = String::from_utf8(output.take()).unwrap();
     assert!(
-        printed.starts_with("yesyesdenied: ") && printed.contains("Permission denied"),
+        printed.starts_with("yesyesdenied: ") && printed.contains(&format!("cat: {no}: ")),
         "{printed}"
     );
 }

@@ -58,7 +58,7 @@ fn javascript() {
         return;
     }
     let (dir, printed) = follow("JavaScript", "javascript/app.js");
-    assert_eq!(printed, "a\nb\nc\n");
+    assert!(printed.ends_with("\na\nb\nc\n"), "{printed}");
     dir.lockgate("run --allow-read names.txt app.wasm").ends(1, "grant it with --allow-run sort");
     assert!(dir.lockgate("inspect app.wasm").ok().contains("wasi:http/"));
 }

@@ -26,7 +26,8 @@ fn each_test_that_the_security_page_cites_exists() {
 #[test]
 fn each_flag_of_run_is_documented() {
     let (help, page) = (Dir::new().lockgate("run -h").ok(), page("cli.md"));
-    let flags = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help");
+    let words = help.split_whitespace().map(|word| word.trim_end_matches([';', ',', '.']));
+    let flags = words.filter(|word| word.starts_with("--") && *word != "--help");
     assert_eq!(Vec::from_iter(flags.filter(|flag| !page.contains(&format!("`{flag}")))), [""; 0]);
 }
 

@@ -5,7 +5,7 @@ use std::io::{Read, Result, Write};
 
 use lockgate_test_guests::{arg, scenarios, sum_words, timed};
 
-scenarios!(read, write, small_files);
+scenarios!(read, stream, write, small_files);
 
 /// `PATH BLOCK`
 fn read() -> Result<()> {
@@ -37,6 +37,18 @@ fn small_files() -> Result<()> {
         paths.iter().try_fold(0u64, |sum, path| {
             let size = fs::metadata(path)?.len();
             Ok(sum.wrapping_add(size).wrapping_add(sum_words(&fs::read(path)?)))
+        })
+    })
+}
+
+/// `PATH BLOCK`: sums the whole file.
+fn stream() -> Result<()> {
+    let mut buffer = vec![1; arg(2)];
+    timed(|| {
+        let mut file = File::open(arg::<String>(1))?;
+        (0..file.metadata()?.len() / buffer.len() as u64).try_fold(0u64, |sum, _| {
+            file.read_exact(&mut buffer)?;
+            Ok(sum.wrapping_add(sum_words(&buffer)))
         })
     })
 }

@@ -36,7 +36,7 @@ fn pread(data: &str, block: usize) -> Sample {
 }
 
 fn on_stock_wasi(inputs: &Inputs, args: &[&str]) -> Sample {
-    let mut host = stock_host("mapped", "timed_wasi");
+    let mut host = stock_host("mapped", "timed_files");
     Sample::parse(&Running::start(host.args(args).current_dir(inputs.dir.path(""))).finish().ok())
 }
 
@@ -52,7 +52,7 @@ pub fn load_vs_pread(inputs: &Inputs) -> Finding {
 }
 
 pub fn load_vs_wasi(inputs: &Inputs) -> Finding {
-    let baseline = || on_stock_wasi(inputs, &["load", "data", "1048576"]);
+    let baseline = || on_stock_wasi(inputs, &["read", "data", "1048576"]);
     compare(21, load_into(&inputs.data(), 1 << 20), baseline).finding("GB/s", gigabytes_a_second)
 }
 
