@@ -72,9 +72,8 @@ crash_handler() {
     echo '|/handler' > /proc/sys/kernel/core_pattern
     # With this, the kernel waits for the handler.
     echo 1 > /proc/sys/kernel/core_pipe_limit
-    local crash='ulimit -c 0; kill -SEGV $$'
-    shell "$crash" > /dev/null
-    expect "a piped crash handler" "" "$(ls / | grep dumped)"
+    local crash='ulimit -c 0; echo crashing; kill -SEGV $$'
+    expect "a piped crash handler" crashing "$(shell "$crash" | grep -x crashing; ls / | grep dumped)"
     shell --unconfined-children "$crash" > /dev/null
     expect "its control" dumped "$(ls / | grep dumped)"
 }
@@ -108,7 +107,9 @@ for user in 0 65534; do
         cd "$("${as_user[@]}" mktemp -dp /home)" && boundaries
     done
 done
-crash_handler
+as_user=()
 export XDG_CACHE_HOME=/home/cache-0
+cd "$(mktemp -dp /home)" || exit
+crash_handler
 main_job
 if [ $failures = 0 ]; then echo "every case passed"; fi
