@@ -11,9 +11,14 @@ use std::os::unix::thread::JoinHandleExt;
 use std::ptr;
 use std::sync::Once;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use nix::libc::{self, c_int, c_void, siginfo_t};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use nix::sys::signal::{
+    SaFlags, SigAction, SigEvent, SigHandler, SigSet, SigevNotify, Signal, raise, sigaction,
+};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
 
 /// Ignored by default, and only sent to those who ask for it.
 const SIGNAL: Signal = Signal::SIGURG;
@@ -60,6 +65,20 @@ impl Freezer<'_> {
 pub(super) fn try_to_freeze<T>(thread: &JoinHandle<T>) {
     // SAFETY: a thread's id stays valid until it is joined or detached, which takes its handle.
     unsafe { libc::pthread_kill(thread.as_pthread_t(), SIGNAL as c_int) };
+}
+
+/// Has the kernel signal this thread from `moment` on, which takes no CPU time of the supervisor's.
+pub(super) fn try_to_freeze_from(moment: Instant) -> nix::Result<Timer> {
+    const RETRY: Duration = Duration::from_millis(50);
+    let thread_id = nix::unistd::gettid().as_raw();
+    let event =
+        SigEvent::new(SigevNotify::SigevThreadId { signal: SIGNAL, thread_id, si_value: 0 });
+    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
+    // A delay of zero would disarm it.
+    let delay = moment.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
+    timer
+        .set(Expiration::IntervalDelayed(delay.into(), RETRY.into()), TimerSetTimeFlags::empty())?;
+    Ok(timer)
 }
 
 /// For another signal's handler. The signal stays pending until that handler returns, and so arrives

@@ -42,7 +42,7 @@ pub(super) fn run(mut run: Plan, abandoned: &CancelToken) -> Result<Report, RunE
         .enable_all()
         .thread_name("lockgate-wasi")
         .build()?;
-    let control = Arc::new(control(&run, tokio.handle())?);
+    let control = Arc::new(control(&run, deadline, tokio.handle())?);
     let workers = enlist(&run, &control, &protected)?;
     let mut crew = Crew::new(workers.len(), control.clone());
 
@@ -102,7 +102,7 @@ async fn oversee(
     }
     drop(unstarted);
     if let Some(crowd) = &control.crowd {
-        crowd.all_started.cancel();
+        let _ = crowd.all_started.set(());
     }
 
     let mut is_halted = false;
@@ -113,6 +113,9 @@ async fn oversee(
             () = control.stop.cancelled(), if !is_halted => {
                 is_halted = true;
                 run.team.0.objects.halt(Error::new(ErrorKind::Cancelled, "the run is being stopped"));
+                if let Some(crowd) = &control.crowd {
+                    let _ = crowd.is_halted.set(());
+                }
                 next_try = Some(Instant::now());
             }
             () = crew.record_next_end() => {}
@@ -156,13 +159,17 @@ fn check(run: &mut Plan) -> Result<Arc<[PathBuf]>, RunError> {
     Ok(protected.into())
 }
 
-fn control(run: &Plan, tokio: &tokio::runtime::Handle) -> io::Result<Control> {
+fn control(
+    run: &Plan,
+    deadline: Option<Instant>,
+    tokio: &tokio::runtime::Handle,
+) -> io::Result<Control> {
     let needs_bell =
         run.groups.iter().any(|it| !it.guest.runtime.settings().has_interrupt_checks());
     let bell = || EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
     Ok(Control {
         stop: CancelToken::new(),
-        crowd: Crowd::of(run.groups.iter().map(|group| group.count as usize).sum()),
+        crowd: Crowd::of(run.groups.iter().map(|group| group.count as usize).sum(), deadline),
         keep_going: run.keep_going,
         team_can_write: run.options.approver.is_some()
             || run.groups.iter().any(|group| group.policy.writable().next().is_some()),

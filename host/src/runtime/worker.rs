@@ -126,9 +126,10 @@ impl Role {
             pin_to(cpu).map_err(|errno| format!("cannot pin it to CPU {cpu}: {}", errno.desc()))?;
         }
         if let Some(crowd) = &self.control.crowd {
-            wait::block_on(crowd.all_started.cancelled());
-            // On Linux this applies to the calling thread alone.
+            // On Linux this applies to the calling thread alone. It comes before the wait because
+            // changing the priorities of competing threads can starve the supervisor for seconds.
             let _ = rustix::process::nice(crowd.niceness);
+            crowd.all_started.wait();
         }
         let setup = SandboxSetup {
             runtime: &self.group.guest.runtime,
@@ -158,7 +159,12 @@ impl Role {
             }));
             farewells.send(self.farewell(result, true)).ok();
         };
-        let is_due = || self.control.stop.is_cancelled() || self.probe.alarm.is_raised();
+        let crowd = self.control.crowd.as_ref();
+        let _timer = crowd.and_then(|crowd| freeze::try_to_freeze_from(crowd.deadline?).ok());
+        let is_due = || {
+            crowd.inspect(|crowd| crowd.pause_if_late());
+            self.control.stop.is_cancelled() || self.probe.alarm.is_raised()
+        };
         Freezer { text: self.group.guest.code.text(), is_due: &is_due, clean_up: &clean_up }
             .during(|| self.execute(store))
     }
