@@ -119,7 +119,9 @@ impl Soak {
             ));
             thread::sleep(moment);
             host.signal(Signal::SIGKILL);
-            assert_eq!(host.finish().ends(-9, "").stderr, "");
+            // The guest tries the excluded file on purpose.
+            let stderr = host.finish().ends(-9, "").stderr.clone();
+            assert!(stderr.lines().all(|line| line.contains("it is excluded")), "{stderr}");
         } else {
             let timeout = if fate == "timeout" { moment } else { PATIENCE / 2 };
             let policy = Policy::builder().map(&data).shell().run(RunRule::new("cat")).net(address);
