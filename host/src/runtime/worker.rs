@@ -155,7 +155,8 @@ impl Role {
                 // SAFETY: this runs once, on the store's own thread, which never returns to the
                 // frames that own or borrow the store. So nothing uses or drops the original again.
                 let data = unsafe { data.read() };
-                self.announce(&data, Conclusion::stopped(Activity::Running))
+                // The trap that ends a cancelled wait passes through the guest's machine code too.
+                self.announce(&data, Conclusion::stopped(activity(wait::take_cancelled())))
             }));
             farewells.send(self.farewell(result, true)).ok();
         };
@@ -184,14 +185,12 @@ impl Role {
             Ending::NotStarted(cause) => Outcome::NotStarted(cause).into(),
             Ending::Stopped => {
                 let wait = wait::take_abandoned().filter(|_| !store.data().was_computing);
-                let activity =
-                    wait.map_or(Activity::Running, |what| Activity::Waiting(text::escaped(&what)));
                 let stack = error
                     .downcast_ref::<WasmBacktrace>()
                     .filter(|_| guest.runtime.settings().debug);
                 Conclusion {
                     stack: stack.map(backtrace::describe),
-                    ..Conclusion::stopped(activity)
+                    ..Conclusion::stopped(activity(wait))
                 }
             }
         }
@@ -218,6 +217,10 @@ impl Role {
         });
         Farewell { index: self.index, result, is_frozen }
     }
+}
+
+fn activity(wait: Option<String>) -> Activity {
+    wait.map_or(Activity::Running, |what| Activity::Waiting(text::escaped(&what)))
 }
 
 fn pin_to(cpu: u32) -> nix::Result<()> {

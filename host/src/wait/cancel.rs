@@ -60,7 +60,7 @@ impl CancelToken {
                     }
                 }
             }
-            reason::reset(has_waited);
+            reason::note_cancelled(has_waited);
             Poll::Ready(None)
         })
         .await

@@ -19,7 +19,7 @@ use tokio::io::Interest;
 
 pub use cancel::CancelToken;
 pub(crate) use park::{SleepMeter, block_on, owns_thread};
-pub(crate) use reason::{on, take_abandoned};
+pub(crate) use reason::{on, take_abandoned, take_cancelled};
 
 use crate::base::error::{Result, fail};
 

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 thread_local! {
     static ABANDONED: Cell<Option<String>> = const { Cell::new(None) };
+    static IS_CANCELLED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `work`. If that is dropped unfinished, `describe` says what it waited for, as in
@@ -20,8 +21,14 @@ pub(crate) fn take_abandoned() -> Option<String> {
     ABANDONED.take()
 }
 
+/// [`take_abandoned`], if it was a cancellation that ended the wait. A guest outlives other kinds.
+pub(crate) fn take_cancelled() -> Option<String> {
+    take_abandoned().filter(|_| IS_CANCELLED.get())
+}
+
 /// A cancellation replaces what an earlier, unrelated wait left behind.
-pub(super) fn reset(was_waiting: bool) {
+pub(super) fn note_cancelled(was_waiting: bool) {
+    IS_CANCELLED.set(true);
     ABANDONED.set(was_waiting.then(|| "a call to the host".into()));
 }
 

@@ -3,6 +3,7 @@
 use std::fs;
 
 use lockgate_tests::{Dir, Running, eventually, pattern};
+use nix::libc;
 use nix::sys::signal::Signal::SIGINT;
 use serde_json::Value;
 
@@ -10,17 +11,27 @@ fn report(dir: &Dir) -> Value {
     serde_json::from_str(&dir.read("report")).unwrap()
 }
 
-/// Interrupts it once it is busy and `sleepers` of its workers are asleep. Returns its stderr.
-fn interrupted(mut host: Running, sleepers: usize) -> String {
-    let is_asleep = |task: &fs::DirEntry| {
-        let stat = fs::read_to_string(task.path().join("stat")).unwrap_or_default();
-        stat.contains("(worker-") && stat.contains(") S ")
+/// Waits until it is busy and `sleepers` of its workers are asleep. Returns their threads.
+fn settled(host: &Running, sleepers: usize) -> Vec<i32> {
+    let if_asleep = |task: fs::DirEntry| -> Option<(i32, String)> {
+        let status = fs::read_to_string(task.path().join("status")).ok()?;
+        let switches = status.split_once("voluntary_ctxt_switches")?.1.into();
+        let id = task.file_name().to_str()?.parse().ok()?;
+        (status.contains("\tworker-") && status.contains("State:\tS")).then_some((id, switches))
     };
-    let tasks = format!("/proc/{}/task", host.id());
+    let (tasks, mut asleep) = (format!("/proc/{}/task", host.id()), Vec::new());
+    // Threads are read one by one, so only two equal readings show that all slept at the same time.
     eventually("it has settled", || {
-        host.stderr().contains("busy")
-            && fs::read_dir(&tasks).unwrap().flatten().filter(is_asleep).count() == sleepers
+        let is_busy = host.stderr().contains("busy");
+        let now = fs::read_dir(&tasks).unwrap().flatten().filter_map(if_asleep).collect();
+        std::mem::replace(&mut asleep, now) == asleep && is_busy && asleep.len() == sleepers
     });
+    asleep.into_iter().map(|(id, _)| id).collect()
+}
+
+/// Interrupts it once it has [`settled`]. Returns its stderr.
+fn interrupted(mut host: Running, sleepers: usize) -> String {
+    settled(&host, sleepers);
     host.signal(SIGINT);
     host.wait();
     host.finish().ends(130, "the run was interrupted").stderr.clone()
@@ -98,6 +109,26 @@ fn an_interruption_says_what_each_worker_was_doing() {
     ] {
         let said = interrupted(dir.start(&format!("run {line}")), sleepers);
         assert!(said.contains(says), "{line}: {said}");
+    }
+}
+
+/// The host's signal can find a worker in its own code, on its way from a cancelled wait to the trap.
+/// Many more of that signal make it likely.
+#[test]
+fn a_worker_that_was_waiting_is_never_said_to_be_running() {
+    let dir = Dir::new();
+    for _ in 0..50 {
+        let host = dir.start("run @plain sleep");
+        let worker = settled(&host, 1)[0];
+        host.signal(SIGINT);
+        for _ in 0..2000 {
+            #[expect(unsafe_code)]
+            // SAFETY: the call takes only numbers, and the process is this test's unreaped child.
+            unsafe {
+                libc::syscall(libc::SYS_tgkill, host.id(), worker, libc::SIGURG)
+            };
+        }
+        host.finish().ends(130, "worker 0 was waiting on a timer");
     }
 }
 
