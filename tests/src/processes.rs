@@ -18,6 +18,14 @@ pub fn sleepers(seconds: &str) -> usize {
         .count()
 }
 
+/// What all of a process's threads have used so far.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+}
+
 /// A `NAME: N kB` line of a file.
 pub fn kilobytes(file: &str, name: &str) -> u64 {
     let text = fs::read_to_string(file).unwrap();

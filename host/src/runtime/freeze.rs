@@ -11,7 +11,7 @@ use std::os::unix::thread::JoinHandleExt;
 use std::ptr;
 use std::sync::Once;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::libc::{self, c_int, c_void, siginfo_t};
 use nix::sys::signal::{
@@ -19,6 +19,7 @@ use nix::sys::signal::{
 };
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
+use nix::unistd::{Pid, getpid, gettid};
 
 /// Ignored by default, and only sent to those who ask for it.
 const SIGNAL: Signal = Signal::SIGURG;
@@ -67,17 +68,20 @@ pub(super) fn try_to_freeze<T>(thread: &JoinHandle<T>) {
     unsafe { libc::pthread_kill(thread.as_pthread_t(), SIGNAL as c_int) };
 }
 
-/// Has the kernel signal this thread from `moment` on, which takes no CPU time of the supervisor's.
-pub(super) fn try_to_freeze_from(moment: Instant) -> nix::Result<Timer> {
-    const RETRY: Duration = Duration::from_millis(50);
-    let thread_id = nix::unistd::gettid().as_raw();
+/// For a thread of this process. Any other that has been given its id since ignores the signal.
+pub(super) fn try_to_freeze_by_id(thread: Pid) {
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), thread.as_raw(), SIGNAL as c_int) };
+}
+
+/// Has the kernel signal this thread as it uses CPU time, so that a waiting one is left in peace.
+pub(super) fn try_to_freeze_while_computing() -> nix::Result<Timer> {
+    const INTERVAL: Duration = Duration::from_millis(2);
+    let thread_id = gettid().as_raw();
     let event =
         SigEvent::new(SigevNotify::SigevThreadId { signal: SIGNAL, thread_id, si_value: 0 });
-    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-    // A delay of zero would disarm it.
-    let delay = moment.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
-    timer
-        .set(Expiration::IntervalDelayed(delay.into(), RETRY.into()), TimerSetTimeFlags::empty())?;
+    let mut timer = Timer::new(ClockId::CLOCK_THREAD_CPUTIME_ID, event)?;
+    timer.set(Expiration::Interval(INTERVAL.into()), TimerSetTimeFlags::empty())?;
     Ok(timer)
 }
 

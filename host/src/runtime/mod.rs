@@ -6,6 +6,7 @@ mod code;
 mod compile;
 mod control;
 mod crew;
+mod crowd;
 mod ending;
 mod engine;
 mod exports;

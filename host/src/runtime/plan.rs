@@ -1,6 +1,7 @@
 //! What a run consists of, as its supervisor and its workers see it.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use super::guest::Guest;
 use crate::base::error::{Error, ErrorKind};
@@ -12,7 +13,7 @@ pub(super) struct Plan {
     pub groups: Vec<Group>,
     pub team: HaltOnDrop,
     pub options: GuestOptions,
-    pub cancel_fd: Option<OwnedFd>,
+    pub cancel_fd: Option<Arc<OwnedFd>>,
     pub keep_going: bool,
     pub pin: bool,
 }

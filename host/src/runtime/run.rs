@@ -1,6 +1,7 @@
 //! Describes a run.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::{fmt, io, thread};
 
 use tokio::sync::oneshot;
@@ -23,7 +24,7 @@ pub struct Run {
     groups: Vec<Group>,
     team: HaltOnDrop,
     options: GuestOptions,
-    cancel_fd: Option<OwnedFd>,
+    cancel_fd: Option<Arc<OwnedFd>>,
     keep_going: bool,
     pin: bool,
 }
@@ -90,7 +91,7 @@ impl Run {
     /// Cancels the run once `fd` is readable, without reading it. A signal handler can write to an
     /// eventfd, where it could not safely use a [`CancelToken`].
     pub fn cancel_when_readable(mut self, fd: impl Into<OwnedFd>) -> Self {
-        self.cancel_fd = Some(fd.into());
+        self.cancel_fd = Some(Arc::new(fd.into()));
         self
     }
 

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use nix::poll::PollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::control::{Control, Crowd};
+use super::control::Control;
 use super::crew::Crew;
+use super::crowd::Crowd;
 use super::plan::Plan;
 use super::protect::protect_caches;
 use super::report::{Outcome, Report, RunError};
@@ -47,7 +48,7 @@ pub(super) fn run(mut run: Plan, abandoned: &CancelToken) -> Result<Report, RunE
     let mut crew = Crew::new(workers.len(), control.clone());
 
     let (interrupted, delivery) = tokio.block_on(async {
-        let mut interruption = pin!(interruption(deadline, &run, abandoned));
+        let mut interruption = pin!(interruption(deadline, &run, &control, abandoned));
         let interrupted = oversee(&run, &control, &mut crew, workers, interruption.as_mut()).await;
         if interrupted.is_some() {
             let delivery = tokio::time::timeout(LAST_OUTPUT, deliver(&run.options)).await;
@@ -169,7 +170,7 @@ fn control(
     let bell = || EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
     Ok(Control {
         stop: CancelToken::new(),
-        crowd: Crowd::of(run.groups.iter().map(|group| group.count as usize).sum(), deadline),
+        crowd: Crowd::of(run, deadline),
         keep_going: run.keep_going,
         team_can_write: run.options.approver.is_some()
             || run.groups.iter().any(|group| group.policy.writable().next().is_some()),
@@ -211,14 +212,24 @@ fn enlist(
     Ok(workers)
 }
 
-async fn interruption(deadline: Option<Instant>, run: &Plan, abandoned: &CancelToken) -> Outcome {
+async fn interruption(
+    deadline: Option<Instant>,
+    run: &Plan,
+    control: &Control,
+    abandoned: &CancelToken,
+) -> Outcome {
     let readable = async {
         wait::ready(run.cancel_fd.as_ref()?.as_fd(), PollFlags::POLLIN).await;
+        Some(())
+    };
+    let seen_by_a_worker = async {
+        control.crowd.as_ref()?.cancelled.cancelled().await;
         Some(())
     };
     tokio::select! {
         () = wait::until(deadline) => Outcome::TimedOut,
         Some(()) = readable => Outcome::Cancelled,
+        Some(()) = seen_by_a_worker => Outcome::Cancelled,
         () = run.options.cancel.cancelled() => Outcome::Cancelled,
         () = abandoned.cancelled() => Outcome::Cancelled,
     }

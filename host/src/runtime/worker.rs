@@ -161,9 +161,9 @@ impl Role {
             farewells.send(self.farewell(result, true)).ok();
         };
         let crowd = self.control.crowd.as_ref();
-        let _timer = crowd.and_then(|crowd| freeze::try_to_freeze_from(crowd.deadline?).ok());
+        let _lookout = crowd.map(|crowd| crowd.look_out(self.index));
         let is_due = || {
-            crowd.inspect(|crowd| crowd.pause_if_late());
+            crowd.inspect(|crowd| crowd.pause_if_ending(&self.control.stop));
             self.control.stop.is_cancelled() || self.probe.alarm.is_raised()
         };
         Freezer { text: self.group.guest.code.text(), is_due: &is_due, clean_up: &clean_up }

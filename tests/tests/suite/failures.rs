@@ -5,7 +5,7 @@ use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
-use lockgate_tests::processes::{sleepers, unique_seconds};
+use lockgate_tests::processes::{cpu_seconds, sleepers, unique_seconds};
 use lockgate_tests::{Dir, Running, eventually, installed};
 use nix::sys::signal::Signal;
 
@@ -22,6 +22,19 @@ fn hundreds_of_spinning_workers_do_not_outlast_the_deadline() {
     let used: f64 = workers_of(&dir).iter().map(|it| it["cpu_seconds"].as_f64().unwrap()).sum();
     let cpus = thread::available_parallelism().unwrap().get() as f64;
     assert!(used < 2.5 * cpus, "{used} seconds");
+}
+
+#[test]
+fn hundreds_of_spinning_workers_do_not_outlast_an_interruption() {
+    let dir = Dir::new();
+    let host = dir.start("run -w 500 --report report @plain spin");
+    eventually("a crowd is spinning", || host.stderr().lines().count() >= 100);
+    host.signal(Signal::SIGINT);
+    let before = cpu_seconds(host.id());
+    host.finish().ends(130, "the run was interrupted");
+    let used: f64 = workers_of(&dir).iter().map(|it| it["cpu_seconds"].as_f64().unwrap()).sum();
+    let cpus = thread::available_parallelism().unwrap().get() as f64;
+    assert!(used - before < cpus, "{before} seconds, and then {used}");
 }
 
 #[test]
