@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
-use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 
 use super::code::{Code, Format};
@@ -70,7 +69,8 @@ impl Cache {
     pub fn entry<'a>(&'a self, engine: &'a Engine, format: Format, wasm: &[u8]) -> Entry<'a> {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let settings = hasher.hash_one(engine.precompile_compatibility_hash());
-        let key = format!("{:x}-{settings:016x}", Sha256::digest(wasm));
+        // Every start hashes the whole file, and many CPUs have no instructions for SHA-256.
+        let key = format!("{}-{settings:016x}", blake3::hash(wasm));
         Entry { cache: self, engine, format, key }
     }
 

@@ -1,8 +1,6 @@
 //! Mismatched calls are undefined in MPI, and guests choose the calls. So before any guest's bytes
 //! move, every node tells every other what it is about to do, in a record of a fixed size.
 
-use sha2::{Digest, Sha256};
-
 use super::wire::Wire;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::text;
@@ -38,7 +36,8 @@ impl Intent<'_> {
             Self::Refuse(error) => (REFUSE, String::new(), error.to_string()),
             Self::Finish => (FINISH, String::new(), String::new()),
         };
-        let mut record = [&[tag][..], &Sha256::digest(exact), words.as_bytes()].concat();
+        let digest = blake3::hash(exact.as_bytes());
+        let mut record = [&[tag][..], digest.as_bytes(), words.as_bytes()].concat();
         record.resize(RECORD, 0);
         record
     }
