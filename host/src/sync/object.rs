@@ -16,7 +16,10 @@ use crate::wait;
 
 /// About what it costs to sleep and be woken: spinning any longer could not pay.
 const SPIN: Duration = Duration::from_micros(50);
-const SPINS_BETWEEN_YIELDS: usize = 64;
+/// How long a member with a CPU of its own spins before it first yields. A yield hides the answer
+/// for about a microsecond, which is as long as a whole round of a barrier should take.
+const SPIN_WITHOUT_YIELDING: Duration = Duration::from_micros(6);
+const SPINS_BETWEEN_CLOCK_READS: usize = 32;
 
 /// The state of one kind of object.
 pub(super) trait Logic: Sized + Send + 'static {
@@ -177,8 +180,7 @@ struct Pending<L: Logic> {
 impl<L: Logic> Pending<L> {
     async fn conclude(mut self, member: &Member, deadline: Option<Instant>) -> Result<L::Answer> {
         if wait::owns_thread().await {
-            let has_own_cpu = member.roster().may_spin();
-            self.ticket.linger(if has_own_cpu { SPINS_BETWEEN_YIELDS } else { 0 });
+            self.ticket.linger(member.roster().may_spin());
         }
         let mut answer = None;
         if !self.ticket.is_answered() {
@@ -218,20 +220,25 @@ impl<L: Logic> Drop for Pending<L> {
 impl<L: Logic> Ticket<L> {
     /// Stays awake for a while. Where members share CPUs, yielding to the others costs less than
     /// sleeping and being woken does.
-    fn linger(&self, spins_between_yields: usize) {
+    fn linger(&self, has_own_cpu: bool) {
+        let spins = if has_own_cpu { SPINS_BETWEEN_CLOCK_READS } else { 0 };
         let mut started = None;
         while !self.is_answered() {
-            for _ in 0..spins_between_yields {
+            for _ in 0..spins {
                 if self.is_answered() {
                     return;
                 }
                 std::hint::spin_loop();
             }
-            if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
+            let now = Instant::now();
+            let waited = now - *started.get_or_insert(now);
+            if waited > SPIN {
                 return;
             }
-            // The member that this one waits for may be on the same CPU.
-            std::thread::yield_now();
+            if !has_own_cpu || waited > SPIN_WITHOUT_YIELDING {
+                // The member that this one waits for may be on the same CPU.
+                std::thread::yield_now();
+            }
         }
     }
 
