@@ -2,6 +2,9 @@
 //!
 //! Making one token reads every weight once, so memory is the limit. Each loop reads several rows side
 //! by side, from different parts of the matrix. The CPU then prefetches several long streams at once.
+//!
+//! A guest's fused multiply-add is part of relaxed SIMD, which only these functions turn on. A native
+//! build inlines them into callers that turn on its own.
 #![allow(clippy::needless_range_loop, reason = "each index is into several rows")]
 
 use std::array;
@@ -50,7 +53,8 @@ fn load(run: &[Weight], part: usize) -> Lanes {
 
 /// Adds `inputs` times `matrix` to `sums`. The matrix and the sums have rows of `width`, and the
 /// inputs and the sums have a row for each token.
-#[inline(always)]
+#[cfg_attr(not(target_family = "wasm"), inline(always))]
+#[cfg_attr(target_family = "wasm", target_feature(enable = "relaxed-simd"))]
 pub fn add_product(
     sums: &mut [f32],
     inputs: &[f32],
@@ -98,7 +102,7 @@ fn add_rows<const N: usize>(
         for (part, sums) in sums[index].as_chunks_mut().0.iter_mut().enumerate() {
             let mut total = Lanes::new(*sums);
             for row in 0..N {
-                total = total.add_product(factors[row], load(&rows[row][index], part));
+                total = total.add_product(load(&rows[row][index], part), factors[row]);
             }
             *sums = total.get();
         }
@@ -106,7 +110,8 @@ fn add_rows<const N: usize>(
 }
 
 /// The dot product of `vector` with each row of `matrix`.
-#[inline(always)]
+#[cfg_attr(not(target_family = "wasm"), inline(always))]
+#[cfg_attr(target_family = "wasm", target_feature(enable = "relaxed-simd"))]
 pub fn dot_rows(vector: &[f32], matrix: &[Weight]) -> Vec<f32> {
     let (width, height) = (vector.len(), matrix.len() / vector.len());
     let apart = height / ROWS;
@@ -133,7 +138,7 @@ fn dots<const N: usize>(vector: &[f32], weights: &[Weight], stride: usize) -> [f
         for (part, &values) in values[index].as_chunks().0.iter().enumerate() {
             for row in 0..N {
                 sums[row] =
-                    sums[row].add_product(Lanes::new(values), load(&rows[row][index], part));
+                    sums[row].add_product(load(&rows[row][index], part), Lanes::new(values));
             }
         }
     }
@@ -141,7 +146,8 @@ fn dots<const N: usize>(vector: &[f32], weights: &[Weight], stride: usize) -> [f
 }
 
 /// Attention for one head and one token: a mean of `values`, weighted by how well their `keys` match.
-#[inline(always)]
+#[cfg_attr(not(target_family = "wasm"), inline(always))]
+#[cfg_attr(target_family = "wasm", target_feature(enable = "relaxed-simd"))]
 pub fn attend(query: &[f32], keys: &[f32], values: &[f32], mean: &mut [f32]) {
     let scale = 1.0 / (query.len() as f32).sqrt();
     let mut weights = Vec::with_capacity(keys.len() / query.len());

@@ -4,17 +4,13 @@ pub const LANES: usize = 4;
 
 cfg_select! {
     target_feature = "simd128" => {
-        use std::arch::wasm32::{f32x4_add as add, f32x4_mul as mul, v128 as Register};
+        use std::arch::wasm32::{f32x4_relaxed_madd as multiply_add, v128 as Register};
     }
     _ => {
         type Register = [f32; LANES];
 
-        fn add(a: Register, b: Register) -> Register {
-            std::array::from_fn(|lane| a[lane] + b[lane])
-        }
-
-        fn mul(a: Register, b: Register) -> Register {
-            std::array::from_fn(|lane| a[lane] * b[lane])
+        fn multiply_add(a: Register, b: Register, c: Register) -> Register {
+            std::array::from_fn(|lane| a[lane] * b[lane] + c[lane])
         }
     }
 }
@@ -33,9 +29,11 @@ impl Lanes {
         bytemuck::cast(self.0)
     }
 
-    /// `self + a * b`
+    /// `self + a * b`, in one instruction where the CPU has one. That rounds once and not twice, so the
+    /// last bits depend on the CPU. The instruction overwrites `a`, so pass first the factor that is not
+    /// needed again.
     #[inline(always)]
     pub fn add_product(self, a: Self, b: Self) -> Self {
-        Self(add(self.0, mul(a.0, b.0)))
+        Self(multiply_add(a.0, b.0, self.0))
     }
 }
