@@ -4,6 +4,7 @@ mod built;
 mod dir;
 pub mod gpt2;
 mod host;
+mod own_store;
 pub mod processes;
 
 use std::io::Write;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use built::{cache_home, guest, guest_path, repository, runtime, shared_data, target_dir};
 pub use dir::{Dir, pattern};
 pub use host::{Ran, Running};
+pub use own_store::OwnData;
 
 /// Far longer than anything takes. It turns a hang into a failure, and judges no speed.
 pub const PATIENCE: Duration = Duration::from_secs(300);

@@ -7,12 +7,11 @@ use std::time::Duration;
 use lockgate::wasmtime::component::{Component, Linker, ResourceTable};
 use lockgate::wasmtime::{Engine, Store};
 use lockgate::wasmtime_wasi::p2::bindings::sync::Command;
-use lockgate::wasmtime_wasi::{self, WasiCtx, WasiCtxView, WasiView};
+use lockgate::wasmtime_wasi::{self, WasiCtx};
 use lockgate::{
-    CancelToken, ErrorKind, Input, Interface, LockgateCtx, LockgateCtxView, LockgateView, Outcome,
-    Output, Policy, Run,
+    CancelToken, ErrorKind, Input, Interface, LockgateCtx, Outcome, Output, Policy, Run,
 };
-use lockgate_tests::{Dir, Running, eventually, guest, guest_path, target_dir};
+use lockgate_tests::{Dir, OwnData, Running, eventually, guest, guest_path, target_dir};
 
 fn nothing() -> Policy {
     Policy::builder().build().unwrap()
@@ -141,20 +140,6 @@ fn a_hook_is_asked_once_and_what_it_approves_is_still_confined() {
     );
 }
 
-struct State(LockgateCtx, WasiCtx, ResourceTable);
-
-impl LockgateView for State {
-    fn lockgate(&mut self) -> LockgateCtxView<'_> {
-        LockgateCtxView { ctx: &mut self.0, table: &mut self.2 }
-    }
-}
-
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.1, table: &mut self.2 }
-    }
-}
-
 #[test]
 fn a_sync_linker_has_just_the_interfaces_that_were_added() {
     let engine = Engine::default();
@@ -167,7 +152,7 @@ fn a_sync_linker_has_just_the_interfaces_that_were_added() {
         let (ctx, mut wasi) =
             (LockgateCtx::builder(&policy).stderr(&Output::stderr()?).build()?, WasiCtx::builder());
         ctx.configure_wasi(wasi.args(&["pipes", scenario]))?;
-        let mut store = Store::new(&engine, State(ctx, wasi.build(), ResourceTable::new()));
+        let mut store = Store::new(&engine, OwnData(ctx, wasi.build(), ResourceTable::new()));
         Command::instantiate(&mut store, &component, &linker)?.wasi_cli_run().call_run(&mut store)
     };
     for scenario in ["capture", "timeouts", "readiness"] {

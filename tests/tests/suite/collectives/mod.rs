@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use lockgate::wasmtime::component::{Component, Linker, ResourceTable};
 use lockgate::wasmtime::{Engine, Store};
+use lockgate::wasmtime_wasi::WasiCtx;
 use lockgate::wasmtime_wasi::p2::bindings::Command;
-use lockgate::wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-use lockgate::{Interface, LockgateCtx, LockgateCtxView, LockgateView, Policy, Team};
-use lockgate_tests::{Dir, guest_path};
+use lockgate::{Interface, LockgateCtx, Policy, Team};
+use lockgate_tests::{Dir, OwnData, guest_path};
 use nix::sys::signal::Signal;
 
 fn team(workers: u32, scenario: &str) -> String {
@@ -96,20 +96,6 @@ fn several_nodes_without_mpi_have_no_collectives() {
     dir.lockgate("run --node 0/1 @collectives tickets").ok();
 }
 
-struct Data(LockgateCtx, WasiCtx, ResourceTable);
-
-impl WasiView for Data {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.1, table: &mut self.2 }
-    }
-}
-
-impl LockgateView for Data {
-    fn lockgate(&mut self) -> LockgateCtxView<'_> {
-        LockgateCtxView { ctx: &mut self.0, table: &mut self.2 }
-    }
-}
-
 #[test]
 fn guests_that_share_one_thread_can_use_collectives() {
     let engine = Engine::default();
@@ -124,7 +110,7 @@ fn guests_that_share_one_thread_can_use_collectives() {
         let worker = async |index: u32| {
             let ctx = LockgateCtx::builder(&policy).team(&team, index).build().unwrap();
             let wasi = WasiCtx::builder().args(&["collectives", "each_kind", "20001"]).build();
-            let mut store = Store::new(&engine, Data(ctx, wasi, ResourceTable::new()));
+            let mut store = Store::new(&engine, OwnData(ctx, wasi, ResourceTable::new()));
             let command = Command::instantiate_async(&mut store, &component, &linker).await;
             command.unwrap().wasi_cli_run().call_run(&mut store).await.is_ok_and(|it| it.is_ok())
         };

@@ -6,12 +6,9 @@ use std::time::Duration;
 use lockgate::wasmtime::component::{Component, Linker, ResourceTable};
 use lockgate::wasmtime::{Engine, Store};
 use lockgate::wasmtime_wasi::p2::bindings::{self, sync};
-use lockgate::wasmtime_wasi::{self, WasiCtx, WasiCtxView, WasiView};
-use lockgate::{
-    Approval, AuditEventKind, LockgateCtx, LockgateCtxView, LockgateView, Outcome, Output, Policy,
-    Request, Run,
-};
-use lockgate_tests::{Dir, guest, guest_path};
+use lockgate::wasmtime_wasi::{self, WasiCtx};
+use lockgate::{Approval, AuditEventKind, LockgateCtx, Outcome, Output, Policy, Request, Run};
+use lockgate_tests::{Dir, OwnData, guest, guest_path};
 
 use super::{GUESTS, results};
 
@@ -190,20 +187,6 @@ fn a_question_that_is_cancelled_is_audited() {
     assert_eq!(*reasons.lock().unwrap(), ["the approval was cancelled before it was answered"]);
 }
 
-struct Own(LockgateCtx, WasiCtx, ResourceTable);
-
-impl WasiView for Own {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.1, table: &mut self.2 }
-    }
-}
-
-impl LockgateView for Own {
-    fn lockgate(&mut self) -> LockgateCtxView<'_> {
-        LockgateCtxView { ctx: &mut self.0, table: &mut self.2 }
-    }
-}
-
 #[test]
 fn a_store_of_ones_own_gets_the_gate_with_one_call() {
     let dir = Dir::new();
@@ -212,7 +195,7 @@ fn a_store_of_ones_own_gets_the_gate_with_one_call() {
     let policy = policy.deny_read(dir.path("project/.env")).build().unwrap();
     let engine = Engine::default();
     let component = Component::from_file(&engine, guest_path("files")).unwrap();
-    let run = |work: &dyn Fn(&mut Store<Own>, &mut Linker<Own>)| {
+    let run = |work: &dyn Fn(&mut Store<OwnData>, &mut Linker<OwnData>)| {
         let (stdout, events) = (Output::capture(100), Arc::new(Mutex::new(0)));
         let count = events.clone();
         let builder = LockgateCtx::builder(&policy).stdout(&stdout).audit(move |_| {
@@ -225,7 +208,7 @@ fn a_store_of_ones_own_gets_the_gate_with_one_call() {
         )
         .unwrap();
         work(
-            &mut Store::new(&engine, Own(ctx, wasi.build(), ResourceTable::new())),
+            &mut Store::new(&engine, OwnData(ctx, wasi.build(), ResourceTable::new())),
             &mut Linker::new(&engine),
         );
         (String::from_utf8(stdout.take()).unwrap(), *events.lock().unwrap())

@@ -6,24 +6,10 @@ use std::{env, thread};
 
 use lockgate::wasmtime::component::{Component, Linker, ResourceTable};
 use lockgate::wasmtime::{Engine, Store};
-use lockgate::wasmtime_wasi::{self, WasiCtx, WasiCtxView, WasiView};
-use lockgate::{Interface, LockgateCtx, LockgateCtxView, LockgateView, Policy};
-use lockgate_tests::{Running, guest_path};
+use lockgate::wasmtime_wasi::{self, WasiCtx};
+use lockgate::{Interface, LockgateCtx, Policy};
+use lockgate_tests::{OwnData, Running, guest_path};
 use nix::sys::resource::{Resource, setrlimit};
-
-struct Data(LockgateCtx, WasiCtx, ResourceTable);
-
-impl WasiView for Data {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.1, table: &mut self.2 }
-    }
-}
-
-impl LockgateView for Data {
-    fn lockgate(&mut self) -> LockgateCtxView<'_> {
-        LockgateCtxView { ctx: &mut self.0, table: &mut self.2 }
-    }
-}
 
 #[test]
 fn a_child_is_not_lost_when_descriptors_run_out() {
@@ -47,7 +33,7 @@ fn a_child_is_not_lost_when_descriptors_run_out() {
         Ok(())
     });
     let wasi = WasiCtx::builder().args(&["pipes", "exhausted_wait", "/etc/passwd"]).build();
-    let mut store = Store::new(&engine, Data(ctx.build().unwrap(), wasi, ResourceTable::new()));
+    let mut store = Store::new(&engine, OwnData(ctx.build().unwrap(), wasi, ResourceTable::new()));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, 256, 256).unwrap();
     let result = runtime.block_on(async {

@@ -3,25 +3,11 @@
 use lockgate::wasmtime::component::{Component, Linker, ResourceTable};
 use lockgate::wasmtime::{Engine, Store};
 use lockgate::wasmtime_wasi::p2::bindings::{Command, sync};
-use lockgate::wasmtime_wasi::{self, WasiCtx, WasiCtxView, WasiView};
-use lockgate::{LockgateCtx, LockgateCtxView, LockgateView, Output, Policy};
-use lockgate_tests::guest_path;
+use lockgate::wasmtime_wasi::{self, WasiCtx};
+use lockgate::{LockgateCtx, Output, Policy};
+use lockgate_tests::{OwnData, guest_path};
 
 use super::Site;
-
-struct State(LockgateCtx, WasiCtx, ResourceTable);
-
-impl LockgateView for State {
-    fn lockgate(&mut self) -> LockgateCtxView<'_> {
-        LockgateCtxView { ctx: &mut self.0, table: &mut self.2 }
-    }
-}
-
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.1, table: &mut self.2 }
-    }
-}
 
 #[test]
 fn one_call_puts_either_kind_of_linker_under_the_policy() -> anyhow::Result<()> {
@@ -45,7 +31,7 @@ fn one_call_puts_either_kind_of_linker_under_the_policy() -> anyhow::Result<()> 
                 .args(&Vec::from_iter(site.expand(line).split(' ')));
             lockgate.configure_wasi(&mut wasi)?;
             let store =
-                &mut Store::new(&engine, State(lockgate, wasi.build(), ResourceTable::new()));
+                &mut Store::new(&engine, OwnData(lockgate, wasi.build(), ResourceTable::new()));
             let linker = &mut Linker::new(&engine);
             let result = if is_async {
                 wasmtime_wasi::p2::add_to_linker_async(linker)?;
