@@ -64,8 +64,14 @@ lint: wasm-target
 	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 
-# Two benchmarks compare with native MPI, so they run wherever one is installed.
+# Some benchmarks need MPI, so they run wherever one is installed. The rest use the default command.
 bench: MPI ?= $(if $(shell command -v mpicc),1)
-bench soak: build test-guests
+bench: guests test-guests
 	$(CARGO) build --release --locked $(FEATURES) --bins
-	"$(TARGET)/release/$@" $(ARGS)
+	$(if $(FEATURES),cp "$(LOCKGATE)" "$(LOCKGATE)-mpi")
+	$(CARGO) build --release --locked --bin lockgate
+	"$(TARGET)/release/bench" $(ARGS)
+
+soak: guests test-guests
+	$(CARGO) build --release --locked $(FEATURES) --bins
+	"$(TARGET)/release/soak" $(ARGS)

@@ -28,7 +28,7 @@ fn stdout_of(mut command: Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn built(name: &str) -> PathBuf {
+pub fn built(name: &str) -> PathBuf {
     target_dir().join("release").join(name)
 }
 
@@ -50,7 +50,7 @@ pub fn compute_vs_wasmtime(inputs: &Inputs) -> Finding {
 
 /// A guest prints a small file. The baseline can only do that through WASI, and Lockgate is timed
 /// both through WASI and through its own loader.
-pub fn start_vs_wasmtime(inputs: &Inputs, cache: &str) -> Finding {
+pub fn start_vs_wasmtime(inputs: &Inputs, command: &str, cache: &str) -> Finding {
     // How a program's pages came into the page cache moves its start by a tenth, so both are new copies.
     let fresh = |name: &str| {
         let copy = inputs.dir.path(&format!("{name}-{cache}"));
@@ -58,7 +58,7 @@ pub fn start_vs_wasmtime(inputs: &Inputs, cache: &str) -> Finding {
         File::open(&copy).unwrap().sync_all().unwrap();
         copy
     };
-    let (lockgate, host) = (fresh("lockgate"), fresh("stock_host"));
+    let (lockgate, host) = (fresh(command), fresh("stock_host"));
     inputs.dir.file("greeting", "Hello, world!\n");
     let process = |command| Sample::of(|| digest(stdout_of(command)));
     let baseline = || process(stock(inputs, &host, cache, "plain", &["read", "greeting"]));

@@ -28,7 +28,7 @@ fn megabytes_a_second(seconds: f64) -> f64 {
 
 pub fn scaling(inputs: &Inputs) -> Finding {
     let [two, one] = [2, 1].map(|workers| example("wordfreq", workers, inputs.text(TEXT_BYTES)));
-    compare(9, two, one).finding("MB/s", megabytes_a_second)
+    compare(21, two, one).finding("MB/s", megabytes_a_second)
 }
 
 pub fn wordfreq_vs_native(inputs: &Inputs) -> Finding {

@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use lockgate::Policy;
-use lockgate_tests::{Running, target_dir};
+use lockgate_tests::{Running, guest_path};
 
+use crate::command::built;
 use crate::inputs::Inputs;
 use crate::measure::{Finding, Sample, compare, timed};
 
@@ -17,7 +18,7 @@ fn on_two_ranks(inputs: &Inputs, program: &Command) -> Sample {
 }
 
 fn against_native(inputs: &Inputs, bytes: u32, rounds: u32, ours: impl Fn() -> Sample) -> Finding {
-    let mut native = Command::new(target_dir().join("release/native_reduce"));
+    let mut native = Command::new(built("native_reduce"));
     native.args([bytes / 4, rounds].map(|number| number.to_string()));
     compare(9, ours, || on_two_ranks(inputs, &native))
         .finding("µs", |seconds| seconds * 1e6 / f64::from(rounds))
@@ -33,6 +34,8 @@ pub fn reduce_local_vs_mpi(inputs: &Inputs) -> Finding {
 pub fn reduce_vs_mpi(inputs: &Inputs) -> Finding {
     const BYTES: u32 = 1 << 20;
     const ROUNDS: u32 = 1000;
-    let line = format!("run --node mpi --timeout 3m @timed reduce {} {ROUNDS}", BYTES / 4);
-    against_native(inputs, BYTES, ROUNDS, || on_two_ranks(inputs, &inputs.dir.command(&line)))
+    let mut node = Command::new(built("lockgate-mpi"));
+    node.args(["run", "--node=mpi", "--timeout=3m"]).arg(guest_path("timed")).arg("reduce");
+    node.args([BYTES / 4, ROUNDS].map(|number| number.to_string()));
+    against_native(inputs, BYTES, ROUNDS, || on_two_ranks(inputs, &node))
 }
