@@ -3,7 +3,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::Member;
-use super::object::{Logic, Object, Queue, Step, fail_all};
+use super::object::{Logic, Object, Queue, SPIN_IN_STEP, Step, fail_all};
 use super::roster::MemberId;
 use crate::base::error::{Error, ErrorKind, Result, fail};
 use crate::base::quota::Charge;
@@ -32,6 +32,7 @@ struct Crossing {
 
 impl Logic for State {
     const KIND: &str = "barrier";
+    const SPIN: Duration = SPIN_IN_STEP;
     type Ask = Arrival;
     type Answer = Crossing;
 

@@ -16,6 +16,9 @@ use crate::wait;
 
 /// About what it costs to sleep and be woken: spinning any longer could not pay.
 const SPIN: Duration = Duration::from_micros(50);
+/// For members that all compute and then meet. They arrive a little apart, and the time that it takes
+/// to wake one would hold up the next round for all.
+pub(super) const SPIN_IN_STEP: Duration = Duration::from_millis(1);
 /// How long a member with a CPU of its own spins before it first yields. A yield hides the answer
 /// for about a microsecond, which is as long as a whole round of a barrier should take.
 const SPIN_WITHOUT_YIELDING: Duration = Duration::from_micros(6);
@@ -24,6 +27,8 @@ const SPINS_BETWEEN_CLOCK_READS: usize = 32;
 /// The state of one kind of object.
 pub(super) trait Logic: Sized + Send + 'static {
     const KIND: &str;
+    /// How long a waiter stays awake, if it has a CPU of its own.
+    const SPIN: Duration = SPIN;
     /// What a waiter leaves in the queue.
     type Ask: Send;
     /// What it gets.
@@ -180,7 +185,7 @@ struct Pending<L: Logic> {
 impl<L: Logic> Pending<L> {
     async fn conclude(mut self, member: &Member, deadline: Option<Instant>) -> Result<L::Answer> {
         if wait::owns_thread().await {
-            self.ticket.linger(member.roster().may_spin());
+            self.ticket.linger(member.roster().may_spin(), deadline);
         }
         let mut answer = None;
         if !self.ticket.is_answered() {
@@ -220,8 +225,9 @@ impl<L: Logic> Drop for Pending<L> {
 impl<L: Logic> Ticket<L> {
     /// Stays awake for a while. Where members share CPUs, yielding to the others costs less than
     /// sleeping and being woken does.
-    fn linger(&self, has_own_cpu: bool) {
-        let spins = if has_own_cpu { SPINS_BETWEEN_CLOCK_READS } else { 0 };
+    fn linger(&self, has_own_cpu: bool, deadline: Option<Instant>) {
+        let (spins, limit) =
+            if has_own_cpu { (SPINS_BETWEEN_CLOCK_READS, L::SPIN) } else { (0, SPIN) };
         let mut started = None;
         while !self.is_answered() {
             for _ in 0..spins {
@@ -232,7 +238,7 @@ impl<L: Logic> Ticket<L> {
             }
             let now = Instant::now();
             let waited = now - *started.get_or_insert(now);
-            if waited > SPIN {
+            if waited > limit || deadline.is_some_and(|deadline| now >= deadline) {
                 return;
             }
             if !has_own_cpu || waited > SPIN_WITHOUT_YIELDING {

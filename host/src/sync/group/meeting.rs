@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::base::error::{Error, Result};
 use crate::sync::Member;
-use crate::sync::object::{Logic, Object, Queue, Step};
+use crate::sync::object::{Logic, Object, Queue, SPIN_IN_STEP, Step};
 
 pub(super) struct Meeting<Brought: Send + 'static, Answer: Send + 'static>(
     Arc<Object<State<Brought, Answer>>>,
@@ -20,6 +20,7 @@ struct State<Brought, Answer> {
 
 impl<Brought: Send + 'static, Answer: Send + 'static> Logic for State<Brought, Answer> {
     const KIND: &str = "group";
+    const SPIN: Duration = SPIN_IN_STEP;
     /// None once the last to arrive has taken it.
     type Ask = Option<Brought>;
     type Answer = Answer;
