@@ -16,6 +16,8 @@ use super::lanes::{LANES, Lanes};
 pub const LINE: usize = 16;
 /// How many rows are read side by side. More would not fit in registers.
 const ROWS: usize = 4;
+/// The same for dot products, which need no register for a factor of each row.
+const DOT_ROWS: usize = 8;
 
 /// How a product for several tokens is cut up, so that each weight comes from memory only once.
 #[derive(Clone, Copy)]
@@ -114,13 +116,13 @@ fn add_rows<const N: usize>(
 #[cfg_attr(target_family = "wasm", target_feature(enable = "relaxed-simd"))]
 pub fn dot_rows(vector: &[f32], matrix: &[Weight]) -> Vec<f32> {
     let (width, height) = (vector.len(), matrix.len() / vector.len());
-    let apart = height / ROWS;
+    let apart = height / DOT_ROWS;
     let mut products = vec![0.0; height];
     for first in 0..apart {
-        let found: [_; ROWS] = dots(vector, &matrix[first * width..], apart * width);
-        (0..ROWS).for_each(|row| products[first + row * apart] = found[row]);
+        let found: [_; DOT_ROWS] = dots(vector, &matrix[first * width..], apart * width);
+        (0..DOT_ROWS).for_each(|row| products[first + row * apart] = found[row]);
     }
-    for row in apart * ROWS..height {
+    for row in apart * DOT_ROWS..height {
         [products[row]] = dots(vector, &matrix[row * width..], 0);
     }
     products
