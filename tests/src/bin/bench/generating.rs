@@ -146,6 +146,6 @@ fn in_lockgate(inputs: &Inputs) -> Sample {
 
 pub fn generate_vs_native(inputs: &Inputs) -> Finding {
     gpt2::DISTILGPT2.write(&inputs.dir.path("gpt2"));
-    compare(9, || in_lockgate(inputs), || natively(inputs))
+    compare(31, || in_lockgate(inputs), || natively(inputs))
         .finding("tokens a second", |seconds| (TOKENS - 1) as f64 / seconds)
 }

@@ -20,7 +20,7 @@ fn on_two_ranks(inputs: &Inputs, program: &Command) -> Sample {
 fn against_native(inputs: &Inputs, bytes: u32, rounds: u32, ours: impl Fn() -> Sample) -> Finding {
     let mut native = Command::new(built("native_reduce"));
     native.args([bytes / 4, rounds].map(|number| number.to_string()));
-    compare(9, ours, || on_two_ranks(inputs, &native))
+    compare(21, ours, || on_two_ranks(inputs, &native))
         .finding("µs", |seconds| seconds * 1e6 / f64::from(rounds))
 }
 

@@ -24,7 +24,7 @@ fn repeat(spawn: impl Fn() -> bool) -> Sample {
 }
 
 pub fn spawn_vs_posix(_: &Inputs) -> Finding {
-    compare(31, confined(0), || repeat(native::posix_spawn_true)).finding("µs", microseconds_each)
+    compare(91, confined(0), || repeat(native::posix_spawn_true)).finding("µs", microseconds_each)
 }
 
 pub fn spawn_big_guest(_: &Inputs) -> Finding {
