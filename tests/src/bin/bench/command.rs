@@ -40,7 +40,7 @@ pub fn compute_vs_wasmtime(inputs: &Inputs) -> Finding {
         let timed = |command| Sample::parse(&stdout_of(command));
         let ours = || timed(ours(inputs, &built("lockgate"), "kernels", args));
         let baseline = || timed(stock(inputs, &built("stock_host"), "mapped", "kernels", args));
-        compare(15, ours, baseline).finding("ms", |s| s * 1e3)
+        compare(61, ours, baseline).finding("ms", |s| s * 1e3)
     };
     worst([
         ("matrix product", kernel(&["matrix_product", "768"])),

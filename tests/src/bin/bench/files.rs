@@ -5,7 +5,7 @@ use lockgate_tests::{Running, pattern};
 use crate::inputs::{DATA_BYTES, Inputs};
 use crate::measure::{Finding, Medians, Sample, compare, stock_host, worst};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 31;
 const SMALL_FILES: usize = 5000;
 const WRITTEN_BYTES: usize = 128 << 20;
 
