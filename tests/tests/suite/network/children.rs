@@ -70,6 +70,9 @@ fn a_granted_socket_has_no_side_doors() {
 
 #[test]
 fn the_proxy_looks_up_only_granted_names_and_refuses_private_answers() {
+    if !installed(&["curl"]) {
+        return;
+    }
     let site = Site::new();
     let script =
         "curl -s http://secret.test:$GRANTED/ http://api.test:$GRANTED/ http://missing.test/";
@@ -82,6 +85,9 @@ fn the_proxy_looks_up_only_granted_names_and_refuses_private_answers() {
 
 #[test]
 fn the_proxy_passes_messages_on_and_judges_each_request() {
+    if !installed(&["curl"]) {
+        return;
+    }
     let site = Site::new();
     let shell = |script: &str| site.shell(API, script).ok();
     let head = shell("curl -s -U me:secret http://api.test:$GRANTED/echo?a=b").to_lowercase();
@@ -105,6 +111,9 @@ fn the_proxy_serves_a_limited_number_of_connections() {
 
 #[test]
 fn a_rules_grant_is_for_its_children_alone_and_network_true_is_for_all_addresses() {
+    if !installed(&["curl"]) {
+        return;
+    }
     let site = Site::new();
     let rules = "version = 1\nshell = true\n\
         [[run]]\nprogram = 'curl'\nnet = ['127.0.0.1:$GRANTED']\n\
@@ -122,6 +131,9 @@ fn a_rules_grant_is_for_its_children_alone_and_network_true_is_for_all_addresses
 
 #[test]
 fn the_hook_can_approve_a_childs_connection() {
+    if !installed(&["curl"]) {
+        return;
+    }
     let site = Site::new();
     let policy = Policy::builder().shell().net("unused.test").build().unwrap();
     let wanted = Request::Net(site.expand("127.0.0.1:$GRANTED"));
