@@ -34,7 +34,11 @@ pub(super) fn read(path: &Path) -> Result<(Spec, Sources), PolicyError> {
         sources.at(error.valid_up_to()).error("this is not UTF-8: save the file as UTF-8")
     })?;
     let locate = |error: toml::de::Error| {
-        sources.at(error.span().map_or(0, |span| span.start)).error(error.message().trim_end())
+        let offset = error.span().map_or(0, |span| span.start);
+        let hint = lookalike_on_line(source, offset).map_or(String::new(), |found| {
+            format!("; this line has U+{:04X}, which is not a plain space or quote", found as u32)
+        });
+        sources.at(offset).error(format_args!("{}{hint}", error.message().trim_end()))
     };
 
     let Some(version) = toml::from_str::<Header>(source).map_err(locate)?.version else {
@@ -47,4 +51,11 @@ pub(super) fn read(path: &Path) -> Result<(Spec, Sources), PolicyError> {
         )));
     }
     Ok((toml::from_str(source).map_err(locate)?, sources))
+}
+
+/// Text that is pasted from a web page or a word processor has these, and an editor does not show them up.
+fn lookalike_on_line(source: &str, offset: usize) -> Option<char> {
+    let start = source.get(..offset)?.rfind('\n').map_or(0, |newline| newline + 1);
+    let mut line = source[start..].lines().next()?.chars().filter(|it| !it.is_ascii());
+    line.find(|it| it.is_whitespace() || "\u{200b}‘’“”".contains(*it))
 }

@@ -167,6 +167,18 @@ fn a_policy_as_an_editor_saves_it_means_the_same() {
 }
 
 #[test]
+fn a_pasted_space_or_quote_that_breaks_a_policy_is_named() {
+    let dir = project();
+    let review = |line: &str| {
+        dir.file("p.toml", format!("version = 1\n{line}\n")).lockgate("check --policy p.toml")
+    };
+    review("read = ['job'] # “as\u{a0}pasted”").ok();
+    review("read\u{a0}= ['job']").ends(2, "this line has U+00A0");
+    review("\u{200b}read = ['job']").ends(2, "this line has U+200B");
+    review("read = [“job”]").ends(2, "this line has U+201C");
+}
+
+#[test]
 fn check_warns_of_a_script_yet_to_be_written_and_of_a_name_with_two_meanings() {
     let dir = project();
     let review = |flags: &str| dir.lockgate(&format!("check --policy job/p.toml {flags}")).ok();
