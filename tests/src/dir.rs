@@ -42,8 +42,17 @@ impl Dir {
         [None].into_iter().chain(is_root.then_some(Some(NOBODY))).map(Self::owned_by).collect()
     }
 
+    /// One beneath `/tmp`, which the private view replaces, and one where it shows the host's own files.
+    pub fn for_each_place() -> [Self; 2] {
+        ["/tmp", "/var/tmp"].map(|place| Self::within(place.as_ref(), None))
+    }
+
     fn owned_by(user: Option<u32>) -> Self {
-        let dir = Self { root: tempfile::tempdir().unwrap(), user };
+        Self::within(&std::env::temp_dir(), user)
+    }
+
+    fn within(place: &Path, user: Option<u32>) -> Self {
+        let dir = Self { root: tempfile::tempdir_in(place).unwrap(), user };
         chown(dir.root.path(), user, user).unwrap();
         dir.folder("");
         dir

@@ -23,8 +23,10 @@ fn follow(dir: &Dir, name: &str) -> Ran {
 
 #[test]
 fn cargo_tests_a_crate() {
-    if installed(&["rustc"]) {
-        let dir = Dir::new();
+    if !installed(&["rustc"]) {
+        return;
+    }
+    for dir in Dir::for_each_place() {
         dir.file("Cargo.toml", "package = { name = 'a', edition = '2024' }\nlib.doctest = false");
         dir.file(
             "src/lib.rs",
@@ -36,8 +38,10 @@ fn cargo_tests_a_crate() {
 
 #[test]
 fn npm_tests_a_package() {
-    if installed(&["npm"]) {
-        let dir = Dir::new();
+    if !installed(&["npm"]) {
+        return;
+    }
+    for dir in Dir::for_each_place() {
         dir.file("package.json", r#"{"dependencies": {"d": "file:d"}, "scripts": {"test": "d"}}"#);
         dir.file("d/package.json", r#"{"name": "d", "version": "1.0.0", "bin": "d.js"}"#);
         dir.file("d/d.js", "#!/usr/bin/env node\nconsole.log(6 * 7)");
@@ -47,8 +51,10 @@ fn npm_tests_a_package() {
 
 #[test]
 fn pytest_tests_a_project() {
-    if installed(&["/usr/bin/python3", "/usr/bin/pytest"]) {
-        let dir = Dir::new();
+    if !installed(&["/usr/bin/python3", "/usr/bin/pytest"]) {
+        return;
+    }
+    for dir in Dir::for_each_place() {
         dir.bash("/usr/bin/python3 -m venv --without-pip --system-site-packages .venv").ok();
         dir.file("test_a.py", "def test_a(tmp_path):\n    assert (tmp_path / 'a').write_text('a')");
         assert!(follow(&dir, "pytest").ok().contains("1 passed"));
@@ -61,11 +67,11 @@ fn java_compiles_and_runs() {
         java.security.MessageDigest.getInstance("SHA-256");
         System.out.print(java.io.File.createTempFile("own", "").getParent());
     } }"#;
-    if installed(&["javac"]) {
-        assert_eq!(
-            follow(Dir::new().file("src/Main.java", main).folder("out"), "java").ok(),
-            "/tmp"
-        );
+    if !installed(&["javac"]) {
+        return;
+    }
+    for dir in Dir::for_each_place() {
+        assert_eq!(follow(dir.file("src/Main.java", main).folder("out"), "java").ok(), "/tmp");
     }
 }
 
