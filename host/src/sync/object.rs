@@ -14,7 +14,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::text;
 use crate::wait;
 
-/// About what it costs to sleep and be woken: spinning any longer could not pay.
+/// About what it costs to sleep and be woken: spinning any longer could not pay for one waiter alone.
 const SPIN: Duration = Duration::from_micros(50);
 /// For members that all compute and then meet. They arrive a little apart, and the time that it takes
 /// to wake one would hold up the next round for all.
