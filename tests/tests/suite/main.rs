@@ -1,33 +1,11 @@
 //! Real guests under the real host and the real kernel. One binary, so that Wasmtime is linked once.
 
-mod audit;
-mod blobs;
-mod boundaries;
+mod children;
 mod cli;
-mod collectives;
-mod confinement;
-mod cpu_info;
-mod embedding;
-mod examples;
-mod exhaustion;
-mod failures;
+mod docs;
 mod files;
-mod generate;
-mod kernels;
-mod languages;
-mod layers;
-mod lifetime;
-mod loader;
-mod manual;
+mod guests;
+mod library;
 mod network;
-mod pipes;
-mod plugins;
-mod policy;
-mod preview1;
 mod prove;
-mod recipes;
-mod releases;
-mod stats;
 mod teams;
-mod view;
-mod whole_process;

@@ -2,7 +2,9 @@
 
 mod exclusions;
 mod limits;
+mod loader;
 mod meaning;
+mod preview1;
 mod resolver;
 mod seen;
 

@@ -1,8 +1,11 @@
-//! `--explain`, `--learn` and `--fail-on-deny`.
+//! Showing what a policy allows and a run did: `check`, the audit log, `--explain`, `--learn` and
+//! `--fail-on-deny`.
 
+mod audit;
 mod explain;
 mod learn;
 mod library;
+mod policy;
 mod workflow;
 
 use lockgate_tests::{Dir, Ran};

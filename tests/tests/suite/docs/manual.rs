@@ -4,6 +4,8 @@ use std::fs;
 
 use lockgate_tests::{Dir, repository};
 
+use super::files_beneath;
+
 fn page(name: &str) -> String {
     fs::read_to_string(repository().join("docs").join(name)).unwrap()
 }
@@ -15,9 +17,8 @@ fn each_test_that_the_security_page_cites_exists() {
     assert!(cited.len() > 20);
     for (module, test) in cited {
         let module = repository().join("tests/tests/suite").join(module);
-        let in_folder = fs::read_dir(&module).into_iter().flatten().map(|it| it.unwrap().path());
-        let files = in_folder.chain([module.with_extension("rs")]);
-        let source: String = files.filter_map(|file| fs::read_to_string(file).ok()).collect();
+        let files = files_beneath(&module).into_iter();
+        let source: String = files.map(|file| fs::read_to_string(file).unwrap()).collect();
         let test = test.rsplit("::").next().unwrap();
         assert!(source.contains(&format!("fn {test}()")), "{}::{test}", module.display());
     }

@@ -78,7 +78,7 @@ fn generate_prints_the_same_text_once() {
         return;
     }
     let (dir, line) =
-        (crate::generate::with_small_model(), "--allow-map m @generate --tokens 9 m abc");
+        (crate::guests::generate::with_small_model(), "--allow-map m @generate --tokens 9 m abc");
     assert_eq!(
         start(&dir, TCP, &[1, 3], line).finish().ok(),
         dir.lockgate(&format!("run {line}")).ok()

@@ -8,7 +8,7 @@ use lockgate_tests::processes::{sleepers, unique_seconds};
 use lockgate_tests::{Dir, Running, eventually, installed};
 use nix::sys::signal::Signal::{SIGINT, SIGKILL, SIGTERM};
 
-use crate::confinement::site::{Site, can_build_attempts};
+use crate::children::site::{Site, can_build_attempts};
 
 const VIEWS: [&str; 2] = ["--private-view off", "--private-view auto"];
 

@@ -7,7 +7,7 @@ use std::fs;
 
 use lockgate_tests::{Running, installed};
 
-use crate::confinement::site::{PYTHON, Site, python};
+use crate::children::site::{PYTHON, Site, python};
 
 #[test]
 fn children_see_only_their_own_processes() {

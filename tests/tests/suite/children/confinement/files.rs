@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use super::site::{Site, can_build_attempts};
+use crate::children::site::{Site, can_build_attempts};
 
 /// It changes with any change to the file, or to its name.
 fn state(site: &Site, name: &str) -> impl PartialEq + std::fmt::Debug + use<> {

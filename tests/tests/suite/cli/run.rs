@@ -1,7 +1,5 @@
 //! `lockgate run` with ordinary programs and bad input, and the small commands.
 
-mod cache;
-
 use std::fs;
 
 use lockgate_tests::{Dir, Running, guest_path};

@@ -3,10 +3,9 @@
 
 mod files;
 mod processes;
-pub mod site;
 mod sockets;
 
-use site::{Site, can_build_attempts};
+use crate::children::site::{Site, can_build_attempts};
 
 #[test]
 fn every_rule_of_the_filter_stops_a_real_child() {

@@ -9,7 +9,7 @@ use lockgate_tests::processes::Holdings;
 use lockgate_tests::{Dir, Running, eventually, guest, pattern};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
-use crate::plugins::{perform, unruly};
+use super::plugins::{perform, unruly};
 
 /// True in the process of its own, once that has been started and has passed.
 fn is_alone() -> bool {

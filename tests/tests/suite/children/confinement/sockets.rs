@@ -7,7 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use lockgate_tests::{Running, installed};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-use super::site::{PYTHON, Site, python};
+use crate::children::site::{PYTHON, Site, python};
 
 /// Tries every listener, whatever comes of it.
 const KNOCK: &str = "

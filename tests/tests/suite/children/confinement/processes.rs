@@ -3,7 +3,7 @@ use std::os::unix::process::CommandExt;
 use lockgate_tests::Running;
 use nix::libc;
 
-use super::site::{Site, can_build_attempts};
+use crate::children::site::{Site, can_build_attempts};
 
 #[test]
 fn a_bystander_cannot_be_signalled_or_rescheduled() {

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use lockgate_tests::{Running, installed};
 
-use crate::confinement::site::{PYTHON, Site};
+use crate::children::site::{PYTHON, Site};
 
 /// Runs `line` in each site, and checks what it prints. Nothing may appear on stderr.
 #[track_caller]

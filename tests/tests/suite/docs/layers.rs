@@ -1,9 +1,11 @@
 //! The host's modules depend on one another as `docs/architecture.md` says.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use lockgate_tests::repository;
+
+use super::files_beneath;
 
 /// The modules in the page's table, from the top layer down.
 fn documented_layers() -> Vec<String> {
@@ -13,11 +15,6 @@ fn documented_layers() -> Vec<String> {
         .lines()
         .filter_map(|row| Some(row.strip_prefix("| `")?.split('`').next()?.into()))
         .collect()
-}
-
-fn rust_files(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { rust_files(&path) } else { vec![path] }).collect()
 }
 
 /// The first two segments of each path that starts at the crate's root. `file` is beneath `src`.
@@ -64,7 +61,7 @@ fn each_module_uses_only_those_below_it() {
     // The command is a crate of its own, so the compiler holds it to the public API.
     let library = layers.iter().filter(|layer| *layer != "cli");
     let found: Vec<_> = library
-        .flat_map(|layer| rust_files(&root.join(layer)))
+        .flat_map(|layer| files_beneath(&root.join(layer)))
         .filter(|file| file.extension() == Some("rs".as_ref()))
         .flat_map(|file| {
             let source = fs::read_to_string(&file).unwrap();

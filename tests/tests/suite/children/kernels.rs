@@ -6,7 +6,7 @@ use std::process::Command;
 use lockgate_tests::{Dir, Ran, Running, available, installed, repository, target_dir};
 use nix::libc::{self, c_long, sock_filter};
 
-use crate::confinement::site::{Site, can_build_attempts};
+use crate::children::site::{Site, can_build_attempts};
 
 /// A system call that fails, if one of its arguments has one of some bits. No bits means always.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use lockgate_tests::processes::{sleepers, unique_seconds};
 use lockgate_tests::{Running, eventually, installed};
 
-use crate::confinement::site::Site;
+use crate::children::site::Site;
 
 const GRANTS: &str = "--allow-write . --deny-read .env --deny-write .git/hooks";
 const LAYOUT: &str = "mkdir -p .git/hooks sub; echo secret > .env; echo kept > .git/hooks/pre";

@@ -1,0 +1,8 @@
+//! Native programs that run under a policy.
+
+mod confinement;
+mod kernels;
+mod lifetime;
+mod pipes;
+pub mod site;
+mod view;

@@ -1,0 +1,7 @@
+//! Whole guests: hostile ones, the examples, and those of other toolchains.
+
+mod boundaries;
+mod examples;
+mod exhaustion;
+pub mod generate;
+mod languages;

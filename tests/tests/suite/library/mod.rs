@@ -1,0 +1,5 @@
+//! Lockgate inside an application.
+
+mod embedding;
+mod plugins;
+mod whole_process;
