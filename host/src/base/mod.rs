@@ -5,7 +5,6 @@ pub(crate) mod fd;
 pub(crate) mod lock;
 pub(crate) mod printable;
 pub(crate) mod quota;
-pub(crate) mod shared;
 pub(crate) mod status;
 pub(crate) mod sys;
 pub(crate) mod text;

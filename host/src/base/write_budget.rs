@@ -1,29 +1,29 @@
 //! What a team's guests may still write to files.
 
-use std::sync::Arc;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::shared::Shared;
 use super::wording::Wording;
 
 pub(crate) struct WriteBudget {
     limit: AtomicU64,
     spent: AtomicU64,
     has_refused: AtomicBool,
-    wording: Wording,
+    wording: OnceLock<Wording>,
+}
+
+impl Default for WriteBudget {
+    fn default() -> Self {
+        let (spent, has_refused, wording) = Default::default();
+        Self { limit: u64::MAX.into(), spent, has_refused, wording }
+    }
 }
 
 impl WriteBudget {
-    /// The team's budget, lowered to `limit`.
-    pub fn of(team: &Shared, limit: Option<u64>, wording: Wording) -> Arc<Self> {
-        let budget = team.get_or_init(|| Self {
-            limit: u64::MAX.into(),
-            spent: 0.into(),
-            has_refused: false.into(),
-            wording,
-        });
-        budget.limit.fetch_min(limit.unwrap_or(u64::MAX), Relaxed);
-        budget
+    /// Applies one more policy's limit. A team has the lowest limit of its policies.
+    pub fn lower_to(&self, limit: Option<u64>, wording: Wording) {
+        self.wording.get_or_init(|| wording);
+        self.limit.fetch_min(limit.unwrap_or(u64::MAX), Relaxed);
     }
 
     /// Takes all of `bytes` from the budget, or nothing.
@@ -48,6 +48,7 @@ impl WriteBudget {
 
     pub fn refusal(&self) -> String {
         let limit = bytesize::ByteSize(self.limit.load(Relaxed));
-        format!("the guests may write {limit} to files: raise {}", self.wording.limit("write"))
+        let wording = self.wording.get().copied().unwrap_or_default();
+        format!("the guests may write {limit} to files: raise {}", wording.limit("write"))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wasmtime::component::ResourceTable;
 
 use super::handles::Handles;
-use crate::base::shared::Shared;
+use crate::base::quota::Quota;
 use crate::base::usage::Usage;
 use crate::gate::Gate;
 use crate::memory::Mappings;
@@ -21,8 +21,8 @@ pub(crate) struct Setup {
     pub usage: Arc<Usage>,
     pub stdio: Stdio,
     pub team: Team,
-    /// Shared by the workers that run one component under one policy.
-    pub component: Shared,
+    /// Counts the children of all the workers that run one component under one policy.
+    pub child_quota: Arc<Quota>,
     pub member: Member,
     pub worker: u32,
     pub node: Node,

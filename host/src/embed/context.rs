@@ -9,7 +9,7 @@ use wasmtime_wasi::WasiCtxBuilder;
 use super::capabilities::States;
 use super::options::{GuestOptions, guest_option_methods};
 use crate::base::error::Result;
-use crate::base::shared::Shared;
+use crate::base::quota::Quota;
 use crate::bind::{Common, Setup};
 use crate::capability::files;
 use crate::gate::{Approvals, Auditor, Gate};
@@ -48,7 +48,7 @@ impl LockgateCtx {
         CtxBuilder {
             policy: policy.clone(),
             place: None,
-            component: Shared::default(),
+            child_quota: Quota::new(policy.limits().children.into()),
             protected: policy.mapped_roots().map(|(root, _)| root.to_owned()).collect(),
             options: GuestOptions::default(),
         }
@@ -87,7 +87,7 @@ pub struct CtxBuilder {
     /// The team, and the index in it.
     pub(crate) place: Option<(Team, u32)>,
     /// Shared by the workers of one component.
-    pub(crate) component: Shared,
+    pub(crate) child_quota: Arc<Quota>,
     pub(crate) protected: Arc<[PathBuf]>,
     pub(crate) options: GuestOptions,
 }
@@ -115,7 +115,7 @@ impl CtxBuilder {
         } = self.options;
         let (team, worker) = self.place.unwrap_or_else(|| (Team::new(1), 0));
         let member = team.objects.join_as_worker(worker)?;
-        team.objects.limit_shared_bytes(&self.policy);
+        team.apply_limits(&self.policy);
         let whole_lines = team.objects.workers() > 1;
         let stdio = Stdio {
             stdin,
@@ -125,7 +125,7 @@ impl CtxBuilder {
         let auditor = Auditor { observers, node: node.index(), worker };
         let approvals = approver.map(|approver| Approvals::new(approver, self.protected));
         let gate = Gate::new(self.policy, auditor, approvals);
-        let component = self.component;
+        let child_quota = self.child_quota;
         let usage = Arc::default();
         let setup = Setup {
             gate,
@@ -133,7 +133,7 @@ impl CtxBuilder {
             usage,
             stdio,
             team,
-            component,
+            child_quota,
             member,
             worker,
             node,

@@ -4,8 +4,8 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -15,7 +15,6 @@ use super::reactor::Reactor;
 use super::{Dialer, proxy};
 use crate::base::error::{Doing, Result};
 use crate::base::quota::Quota;
-use crate::base::shared::Shared;
 use crate::gate::Gate;
 use crate::policy::Rule;
 use crate::policy::net::{Destination, canonical};
@@ -31,7 +30,17 @@ const MAX_CONNECTIONS: u64 = 256;
 /// How soon a connection is given up after the process that wanted it has been killed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-struct ConnectionQuota(Arc<Quota>);
+/// What the children of a whole team share.
+pub(crate) struct TeamNetwork {
+    connections: Arc<Quota>,
+    reactor: Mutex<Weak<Reactor>>,
+}
+
+impl Default for TeamNetwork {
+    fn default() -> Self {
+        Self { connections: Quota::new(MAX_CONNECTIONS), reactor: Mutex::default() }
+    }
+}
 
 /// The network of one rule's children. Dropping it ends their proxied connections.
 pub(crate) struct Egress {
@@ -48,7 +57,7 @@ impl Egress {
     pub fn new(
         gate: &Gate,
         rule: &Arc<Rule>,
-        team: &Shared,
+        team: &TeamNetwork,
         is_watched: bool,
     ) -> Result<Option<Arc<Self>>> {
         let policy = gate.policy();
@@ -59,12 +68,10 @@ impl Egress {
         Ok(Some(Arc::new(Self {
             gate: gate.clone(),
             rule: rule.clone(),
-            connections: team
-                .get_or_init(|| ConnectionQuota(Quota::new(MAX_CONNECTIONS)))
-                .0
-                .clone(),
+            connections: team.connections.clone(),
             dropped: CancelToken::new(),
-            reactor: Reactor::of(team).doing("cannot start the thread for children's network")?,
+            reactor: Reactor::of(&team.reactor)
+                .doing("cannot start the thread for children's network")?,
         })))
     }
 

@@ -10,4 +10,4 @@ mod reactor;
 mod resolve;
 
 pub(crate) use dial::{Dialer, Failure};
-pub(crate) use egress::Egress;
+pub(crate) use egress::{Egress, TeamNetwork};

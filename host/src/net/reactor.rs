@@ -7,7 +7,6 @@ use std::thread::{self, JoinHandle};
 use tokio::runtime::{Builder, Handle};
 
 use crate::base::lock::lock;
-use crate::base::shared::Shared;
 use crate::wait::CancelToken;
 
 pub(super) struct Reactor {
@@ -18,9 +17,8 @@ pub(super) struct Reactor {
 
 impl Reactor {
     /// The team's reactor, which runs for as long as somebody holds it.
-    pub fn of(team: &Shared) -> io::Result<Arc<Self>> {
-        let slot = team.get_or_init(Mutex::<Weak<Self>>::default);
-        let mut slot = lock(&slot);
+    pub fn of(slot: &Mutex<Weak<Self>>) -> io::Result<Arc<Self>> {
+        let mut slot = lock(slot);
         let reactor = slot.upgrade().map_or_else(|| Self::start().map(Arc::new), Ok)?;
         *slot = Arc::downgrade(&reactor);
         Ok(reactor)

@@ -8,7 +8,7 @@ use wasmtime::{AsContextMut, StoreContextMut};
 
 use super::error::CallError;
 use super::timekeeper::{Terms, Timekeeper, Watch};
-use crate::base::shared::Shared;
+use crate::base::quota::Quota;
 use crate::bind::Waiting;
 use crate::embed::{CtxBuilder, GuestOptions};
 use crate::memory::Alarm;
@@ -71,7 +71,7 @@ impl<B, T: Send> Blueprint<B, T> {
         let builder = CtxBuilder {
             policy: self.policy.clone(),
             place: None,
-            component: Shared::default(),
+            child_quota: Quota::new(self.policy.limits().children.into()),
             protected: self.protected.clone(),
             options: GuestOptions { cancel: watch.stop.clone(), ..self.options.clone() },
         };

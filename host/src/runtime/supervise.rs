@@ -18,7 +18,7 @@ use super::protect::protect_caches;
 use super::report::{Outcome, Report, RunError};
 use super::worker::Worker;
 use crate::base::error::{Error, ErrorKind};
-use crate::base::shared::Shared;
+use crate::base::quota::Quota;
 use crate::embed::{CtxBuilder, GuestOptions};
 use crate::machine::Machine;
 use crate::stdio::Input;
@@ -192,7 +192,7 @@ fn enlist(
     let mut cpus = cpus.iter().copied().cycle();
     let mut workers = Vec::new();
     for group in run.groups.iter().cloned().map(Arc::new) {
-        let component = Shared::default();
+        let child_quota = Quota::new(group.policy.limits().children.into());
         for _ in 0..group.count {
             let mut options = GuestOptions { cancel: control.stop.clone(), ..run.options.clone() };
             if !workers.is_empty() {
@@ -201,7 +201,7 @@ fn enlist(
             let builder = CtxBuilder {
                 policy: group.policy.clone(),
                 place: Some((team.clone(), workers.len() as u32)),
-                component: component.clone(),
+                child_quota: child_quota.clone(),
                 protected: protected.clone(),
                 options,
             };

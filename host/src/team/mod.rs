@@ -8,12 +8,16 @@ mod no_mpi;
 mod node;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use job::MpiJob;
 pub use node::Node;
 
-use crate::base::shared::Shared;
+use crate::base::write_budget::WriteBudget;
+use crate::machine::Machine;
+use crate::net::TeamNetwork;
+use crate::policy::Policy;
+use crate::process::Launcher;
 use crate::sync::{Member, Registry};
 
 /// Guests, and native code, that can meet at named objects. Clones share one team.
@@ -23,8 +27,18 @@ use crate::sync::{Member, Registry};
 #[derive(Clone)]
 pub struct Team {
     pub(crate) objects: Arc<Registry>,
-    /// What capabilities keep for the whole team.
-    pub(crate) shared: Shared,
+    pub(crate) resources: Arc<Resources>,
+}
+
+/// What the host keeps for a whole team. None of it starts a thread or opens a file before its first
+/// use.
+#[derive(Default)]
+pub(crate) struct Resources {
+    pub launcher: Arc<Launcher>,
+    pub network: TeamNetwork,
+    pub write_budget: Arc<WriteBudget>,
+    /// Detected when a guest first asks, so that all workers get the same answer.
+    pub machine: OnceLock<Arc<Machine>>,
 }
 
 impl Team {
@@ -33,7 +47,13 @@ impl Team {
     pub fn new(workers: u32) -> Self {
         let objects = Registry::new();
         objects.reserve_workers(workers);
-        Self { objects, shared: Shared::default() }
+        Self { objects, resources: Arc::default() }
+    }
+
+    /// Lowers the limits that the whole team shares to those of `policy`.
+    pub(crate) fn apply_limits(&self, policy: &Policy) {
+        self.objects.limit_shared_bytes(policy);
+        self.resources.write_budget.lower_to(policy.limits().write, policy.wording());
     }
 
     /// Adds a native member. Add it before any guest starts.

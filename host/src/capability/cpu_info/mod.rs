@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use wasmtime::component::{ComponentType, Linker, Lower, Resource};
 
-use crate::base::shared::Shared;
 use crate::bind::{Binder, Has, Reply, Setup, View, Waiting};
 use crate::machine::{Cache, CacheKind, Cpu, Machine};
 use crate::policy::Request;
+use crate::team::Resources;
 
 pub(crate) struct State {
-    team: Shared,
+    team: Arc<Resources>,
 }
 
 impl State {
     pub fn new(setup: &Setup) -> Self {
-        Self { team: setup.team.shared.clone() }
+        Self { team: setup.team.resources.clone() }
     }
 }
 
@@ -142,6 +142,6 @@ pub(crate) fn link<T: Has<State>>(
 
 async fn open(host: View<'_, State>, (): ()) -> Reply<Resource<Arc<Machine>>> {
     host.gate.permit(&Request::CpuInfo).await?;
-    let machine = host.state.team.get_or_init(Machine::detect);
+    let machine = host.state.team.machine.get_or_init(|| Arc::new(Machine::detect())).clone();
     Ok(host.handles.insert(machine)?)
 }

@@ -52,8 +52,7 @@ impl Files {
 
 impl State {
     pub fn new(setup: &Setup) -> Self {
-        let policy = setup.gate.policy();
-        let budget = WriteBudget::of(&setup.team.shared, policy.limits().write, policy.wording());
+        let budget = setup.team.resources.write_budget.clone();
         let files = Files { gate: setup.gate.clone(), usage: setup.usage.clone(), budget };
         Self { files, cursors: Vec::new(), last_look: None, has_skipped_a_name: false }
     }

@@ -5,27 +5,27 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::base::error::Result;
-use crate::base::shared::Shared;
 use crate::bind::Setup;
 use crate::confine::{Call, Connector, Extras};
 use crate::gate::Gate;
 use crate::net::Egress;
 use crate::policy::{Policy, Rule};
+use crate::team::Resources;
 use crate::watch::Watcher;
 
 pub(super) struct Source {
-    team: Shared,
+    team: Arc<Resources>,
     watches: bool,
 }
 
 impl Source {
     pub fn new(setup: &Setup) -> Self {
-        Self { team: setup.team.shared.clone(), watches: setup.watch_children }
+        Self { team: setup.team.resources.clone(), watches: setup.watch_children }
     }
 
     pub fn for_jail(&self, gate: &Gate, policy: &Policy, rule: &Arc<Rule>) -> Result<Extras> {
         let mut extras = Extras::default();
-        if let Some(egress) = Egress::new(gate, rule, &self.team, self.watches)? {
+        if let Some(egress) = Egress::new(gate, rule, &self.team.network, self.watches)? {
             extras.variables = egress.variables();
             extras.connector = Some(egress);
         }

@@ -40,28 +40,18 @@ pub(crate) struct State {
     write_budget: Arc<WriteBudget>,
 }
 
-/// The stages that all workers of one component hold.
-struct ChildQuota(Arc<Quota>);
-
 impl State {
     pub fn new(setup: &Setup) -> Self {
-        let policy = setup.gate.policy();
-        let limit = policy.limits().children;
-        let children = setup.component.get_or_init(|| ChildQuota(Quota::new(limit.into())));
         Self {
             stations: Vec::new(),
             extras: extras::Source::new(setup),
             relays: [None, None],
-            launcher: setup.team.shared.get_or_init(Launcher::default),
-            children: children.0.clone(),
+            launcher: setup.team.resources.launcher.clone(),
+            children: setup.child_quota.clone(),
             command_bytes: Quota::new(MAX_COMMAND_BYTES),
             stdio: setup.stdio.clone(),
             usage: setup.usage.clone(),
-            write_budget: WriteBudget::of(
-                &setup.team.shared,
-                policy.limits().write,
-                policy.wording(),
-            ),
+            write_budget: setup.team.resources.write_budget.clone(),
         }
     }
 }
