@@ -12,9 +12,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::jail::Jail;
-use super::procfs::ProcessFolder;
-use super::raw::syscall;
+use super::sys::procfs::ProcessFolder;
+use super::sys::raw::syscall;
 use crate::base::error::{Result, fail};
 use crate::base::lock::lock;
 
@@ -43,7 +42,6 @@ pub(super) fn mark_resource() -> Result<Resource> {
 }
 
 pub(crate) struct Family {
-    pub jail: Arc<Jail>,
     /// None if it is not confined. It is then known by its session, which a descendant can leave.
     mark: Option<u64>,
     /// Until this is set, the child's process group is the whole family.
@@ -70,22 +68,26 @@ impl Family {
     }
 }
 
-/// The families of one team.
-pub(crate) struct Families {
+/// A family, and the jail that it is in.
+type Entry<J> = (Arc<Family>, Arc<J>);
+
+/// The families of one team. `J` is the type of their jails.
+pub(crate) struct Families<J> {
     /// Each one's mark, or its session's id if it has none. Zero for a free slot.
     identities: Box<[AtomicU64]>,
-    slots: Mutex<Vec<Option<Arc<Family>>>>,
+    slots: Mutex<Vec<Option<Entry<J>>>>,
     carrier: Option<Resource>,
 }
 
 /// A family's place in the table, which it leaves when this is dropped.
-pub(crate) struct Enrolled {
+pub(crate) struct Enrolled<J> {
     pub family: Arc<Family>,
-    all: Arc<Families>,
+    pub jail: Arc<J>,
+    all: Arc<Families<J>>,
     slot: usize,
 }
 
-impl Families {
+impl<J> Families<J> {
     pub fn new() -> Self {
         Self {
             identities: (0..MAX_FAMILIES).map(|_| AtomicU64::new(0)).collect(),
@@ -94,7 +96,7 @@ impl Families {
         }
     }
 
-    pub fn enroll(self: &Arc<Self>, jail: Arc<Jail>) -> Result<Enrolled> {
+    pub fn enroll(self: &Arc<Self>, jail: Arc<J>, is_confined: bool) -> Result<Enrolled<J>> {
         let mut slots = lock(&self.slots);
         let slot = slots.iter().position(Option::is_none).unwrap_or(slots.len());
         if slot == MAX_FAMILIES {
@@ -104,17 +106,17 @@ impl Families {
             slots.push(None);
         }
         let random = RandomState::new().hash_one(slot);
-        let mark = jail.profile().map(|_| LEAST_MARK + random % (GREATEST_MARK - LEAST_MARK));
-        let family = Arc::new(Family { jail, mark, may_have_other_groups: mark.is_none().into() });
+        let mark = is_confined.then(|| LEAST_MARK + random % (GREATEST_MARK - LEAST_MARK));
+        let family = Arc::new(Family { mark, may_have_other_groups: mark.is_none().into() });
         self.identities[slot].store(mark.unwrap_or(0), SeqCst);
-        slots[slot] = Some(family.clone());
-        Ok(Enrolled { family, all: self.clone(), slot })
+        slots[slot] = Some((family.clone(), jail.clone()));
+        Ok(Enrolled { family, jail, all: self.clone(), slot })
     }
 
     /// The confined family that a thread belongs to.
-    pub(super) fn of(&self, thread: i32) -> Option<Arc<Family>> {
+    pub(super) fn of(&self, thread: i32) -> Option<Entry<J>> {
         let mark = self.mark_of(thread)?;
-        lock(&self.slots).iter().flatten().find(|family| family.mark == Some(mark)).cloned()
+        lock(&self.slots).iter().flatten().find(|(family, _)| family.mark == Some(mark)).cloned()
     }
 
     // The watchdog calls the rest, so they may not lock or allocate.
@@ -144,7 +146,7 @@ fn session_of(pid: i32) -> Option<u64> {
     session.ok().filter(|&id| id != 0).map(|id| id as u64)
 }
 
-impl Enrolled {
+impl<J> Enrolled<J> {
     /// The new child calls this before it becomes the program, so the watchdog misses none.
     pub fn note_session(&self, id: usize) {
         if self.family.mark.is_none() {
@@ -161,7 +163,7 @@ impl Enrolled {
     }
 }
 
-impl Drop for Enrolled {
+impl<J> Drop for Enrolled<J> {
     fn drop(&mut self) {
         let mut slots = lock(&self.all.slots);
         self.all.identities[self.slot].store(0, SeqCst);

@@ -9,16 +9,13 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::{SFlag, fstat};
 use nix::unistd::{Whence, lseek};
 
-use super::call::Call;
-use super::exclusions::Covers;
-use super::filter::Profile;
-use super::handler::{Answer, Extras, Handler, Wanted};
-use super::lookup::is_in_proc;
-use super::reach::{Area, Basis, Reach, Standing};
-use super::rules::{Network, Setting};
+use super::landlock::{Area, Basis, Reach, Standing};
 use super::scratch::Scratch;
+use super::seccomp::rules::{Network, Setting};
+use super::sys::procfs::is_in_proc;
 use super::view::View;
-use super::{Confinement, family, handlers};
+use super::view::covers::Covers;
+use super::{family, support::Confinement};
 use crate::base::error::{Doing, Error, Result, fail};
 use crate::base::fd;
 use crate::policy::{Access, Policy, PrivateView, Rule};
@@ -35,25 +32,26 @@ pub(crate) struct Jail {
     pub(super) temp: Scratch,
     /// Where `temp` was made.
     pub temp_dir: PathBuf,
-    pub variables: Vec<(String, String)>,
 }
 
 struct Walls {
-    profile: Profile,
+    setting: Setting,
     reach: Reach,
     ruleset: Arc<OwnedFd>,
     covers: Covers,
-    handlers: Vec<(Vec<Wanted>, Arc<dyn Handler>)>,
 }
 
 impl Jail {
-    /// Its private folders are made in `scratch`.
-    pub fn new(policy: &Policy, rule: &Rule, scratch: &Scratch, extras: Extras) -> Result<Self> {
-        let Extras { handlers: mut all_handlers, connector, variables } = extras;
+    /// Its private folders are made in `scratch`. With a connector, its processes may make TCP sockets.
+    pub fn new(
+        policy: &Policy,
+        rule: &Rule,
+        scratch: &Scratch,
+        has_connector: bool,
+    ) -> Result<Self> {
         let temp = scratch.subfolder().doing(NO_TEMP_DIR)?;
         let temp_dir = temp.location().doing(NO_TEMP_DIR)?;
-        let mut jail =
-            Self { view: None, lack_of_view: None, walls: None, temp, temp_dir, variables };
+        let mut jail = Self { view: None, lack_of_view: None, walls: None, temp, temp_dir };
         if !policy.confines_children() {
             return Ok(jail);
         }
@@ -77,7 +75,7 @@ impl Jail {
             (true, Some(view)) if view.lends_descriptors => Network::Open,
             (true, _) => Network::OpenUnbrokered,
             (false, Some(_)) => Network::Own,
-            (false, None) if connector.is_some() => Network::Connector,
+            (false, None) if has_connector => Network::Connector,
             (false, None) => Network::None,
         };
         let setting = Setting {
@@ -87,16 +85,8 @@ impl Jail {
             network,
             mark_resource: family::mark_resource()? as _,
         };
-        let has_own_tmp = view.is_some_and(View::has_own_tmp);
-        all_handlers.extend(handlers::standard(&setting, has_own_tmp, connector));
-        let handlers = Vec::from_iter(all_handlers.into_iter().map(|it| (it.calls(), it)));
-        let profile = Profile {
-            setting,
-            wanted: handlers.iter().flat_map(|(wanted, _)| wanted.clone()).collect(),
-            reports_refusals: handlers.iter().any(|(_, handler)| handler.wants_refusals()),
-        };
         let (reach, ruleset) = Reach::new(areas, abi, rule.network)?;
-        jail.walls = Some(Walls { profile, reach, ruleset: ruleset.into(), covers, handlers });
+        jail.walls = Some(Walls { setting, reach, ruleset: ruleset.into(), covers });
         Ok(jail)
     }
 
@@ -104,7 +94,7 @@ impl Jail {
         &mut self,
         policy: &Policy,
         covers: &Covers,
-        make: impl FnOnce() -> Result<View, super::view::Failure>,
+        make: impl FnOnce() -> Result<View, super::view::ViewError>,
     ) -> Result<()> {
         let setting = policy.wording().setting("private-view");
         if policy.private_view() == PrivateView::Off {
@@ -143,8 +133,8 @@ impl Jail {
     }
 
     /// None if children are not confined.
-    pub fn profile(&self) -> Option<&Profile> {
-        self.walls.as_ref().map(|walls| &walls.profile)
+    pub(super) fn setting(&self) -> Option<&Setting> {
+        self.walls.as_ref().map(|walls| &walls.setting)
     }
 
     /// Whether its view has ended, so that it can take no more children.
@@ -216,16 +206,5 @@ impl Jail {
         }
         let judged = self.reach().zip(self.root().ok());
         judged.map(|(reach, root)| reach.standing(root, file)).unwrap_or_default()
-    }
-
-    pub(super) fn handle(&self, call: &Call) -> Option<Answer> {
-        let handlers = self.walls.iter().flat_map(|walls| &walls.handlers);
-        let mut willing = handlers.filter(|(wanted, _)| wanted.iter().any(|it| it.covers(call)));
-        willing.find_map(|(_, handler)| handler.handle(call))
-    }
-
-    pub(super) fn report_refusal(&self, call: &Call, errno: Errno) {
-        let handlers = self.walls.iter().flat_map(|walls| &walls.handlers);
-        handlers.for_each(|(_, handler)| handler.refused(call, errno));
     }
 }

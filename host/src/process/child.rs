@@ -101,7 +101,7 @@ impl Process {
             tracing::warn!("descendants of child {} may still be running: {errno}", self.pid);
         }
         // A view cannot end while it has a process that is unreaped.
-        let _jail = enrolled.family.jail.clone();
+        let _jail = enrolled.jail.clone();
         drop(enrolled);
         let status = wait_for(&self.pidfd, WaitIdOptions::NOWAIT).ok().flatten();
         Ended { status, cpu_time: self.reap() }

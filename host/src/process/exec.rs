@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use super::{Process, Tracking};
 use crate::base::error::{Doing, Error, Result};
 use crate::confine::raw::{self, Stack, syscall};
-use crate::confine::{Enrolled, Jail, View, restrict_self};
+use crate::confine::{BrokeredJail, Enrolled, View, restrict_self};
 
 pub(super) enum Program {
     Held(Arc<OwnedFd>),
@@ -35,7 +35,7 @@ pub(super) struct Exec {
     pub descriptors: Vec<Arc<OwnedFd>>,
     pub rlimits: Arc<[(Resource, u64)]>,
     pub ruleset: Option<Arc<OwnedFd>>,
-    pub jail: Arc<Jail>,
+    pub jail: Arc<BrokeredJail>,
 }
 
 /// What a thread needs to start children.
@@ -65,7 +65,8 @@ impl Exec {
     pub fn start(mut self, bench: &mut Workbench) -> Result<Process> {
         let doing = format!("cannot start {}", self.label);
         self.avoid_low_numbers().doing(&doing)?;
-        let enrolled = bench.tracking.families.enroll(self.jail.clone())?;
+        let enrolled =
+            bench.tracking.families.enroll(self.jail.clone(), self.jail.profile.is_some())?;
         let plan = Plan {
             exec: &self,
             argv: pointers(&self.argv),
@@ -77,7 +78,7 @@ impl Exec {
             failure: Cell::new(None),
         };
         let stack = &mut bench.stack;
-        let started = match &self.jail.view {
+        let started = match &self.jail.jail.view {
             Some(view) => plan.fork_within(view, stack),
             None => plan.fork(stack, libc::SIGCHLD),
         };
@@ -159,7 +160,7 @@ impl Plan<'_> {
             self.step.set(": setting its limits");
             exec.rlimits.iter().try_for_each(set_limit)?;
             self.step.set("");
-            if exec.jail.view.is_none() {
+            if exec.jail.jail.view.is_none() {
                 raw::reset_signal_actions();
             }
             raw::unblock_signals();

@@ -15,7 +15,7 @@ use nix::sys::stat::fstat;
 use super::exec::{Exec, Program};
 use crate::base::error::{Doing, Result, fail};
 use crate::base::{fd, text};
-use crate::confine::Jail;
+use crate::confine::BrokeredJail;
 use crate::policy::{CHILD_PATH, Limits, Policy, Rule};
 
 /// A view's processes are counted apart from the user's others, so a default can be set.
@@ -25,7 +25,7 @@ const PROCESSES_IN_A_VIEW: u64 = 4096;
 pub(crate) struct Station {
     policy: Policy,
     rule: Arc<Rule>,
-    pub(super) jail: Arc<Jail>,
+    pub(super) jail: Arc<BrokeredJail>,
     rlimits: Arc<[(Resource, u64)]>,
     /// Whether no write grant could make the program's name lead elsewhere.
     has_stable_name: bool,
@@ -43,11 +43,11 @@ pub(crate) struct Invocation<'a> {
 }
 
 impl Station {
-    pub(super) fn new(policy: &Policy, rule: &Arc<Rule>, jail: Jail) -> Self {
+    pub(super) fn new(policy: &Policy, rule: &Arc<Rule>, jail: BrokeredJail) -> Self {
         Self {
             policy: policy.clone(),
             rule: rule.clone(),
-            rlimits: rlimits(policy.limits(), jail.view.is_some()),
+            rlimits: rlimits(policy.limits(), jail.jail.view.is_some()),
             jail: jail.into(),
             has_stable_name: policy.write_grant_over(&rule.absolute).is_none(),
         }
@@ -60,18 +60,20 @@ impl Station {
     /// False once the policy has changed, the jail has ended, or nothing else knows the rule, as after
     /// an approval for one spawn.
     pub fn is_current(&self, policy: &Policy) -> bool {
-        self.policy.is_same(policy) && Arc::strong_count(&self.rule) > 1 && !self.jail.has_ended()
+        self.policy.is_same(policy)
+            && Arc::strong_count(&self.rule) > 1
+            && !self.jail.jail.has_ended()
     }
 
     pub(super) fn prepare(&self, invocation: Invocation<'_>) -> Result<Exec> {
         let Invocation { args, env, mut dir, mut streams, note } = invocation;
         let name = name_for_child(&self.rule, dir.is_none().then_some(self.policy.cwd()));
         let argv = std::iter::once(name.as_os_str()).chain(args.iter().map(OsStr::new));
-        if let Some(view) = &self.jail.view {
+        if let Some(view) = &self.jail.jail.view {
             let inside = view.working_dir(dir.as_deref());
             dir = Some(inside.doing("cannot enter the working directory")?.into());
         }
-        let ruleset = self.jail.admit(&mut streams)?;
+        let ruleset = self.jail.jail.admit(&mut streams)?;
         let note = note.map(readable).transpose().doing("cannot make a pipe")?;
         Ok(Exec {
             label: text::word(&self.rule.name),
@@ -88,7 +90,7 @@ impl Station {
 
     /// Each source overrides those before it.
     fn variables(&self, guests: &BTreeMap<String, String>) -> Result<Vec<CString>> {
-        let temp = self.jail.temp_dir.as_os_str();
+        let temp = self.jail.jail.temp_dir.as_os_str();
         let mut variables: BTreeMap<&str, &OsStr> = [
             ("PATH", CHILD_PATH.as_ref()),
             ("LANG", "C.UTF-8".as_ref()),
@@ -118,7 +120,9 @@ impl Station {
             let name = text::word(name);
             fail!(NotFound, "{name} has been removed or replaced since the policy was loaded");
         }
-        let Some(view) = &self.jail.view else { return Ok(Program::Held(program.held.clone())) };
+        let Some(view) = &self.jail.jail.view else {
+            return Ok(Program::Held(program.held.clone()));
+        };
         let doing = format!("cannot find {} in the private view", text::word(name));
         Ok(Program::Held(view.counterpart(&program.held).doing(doing)?.into()))
     }

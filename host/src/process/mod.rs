@@ -15,7 +15,7 @@ pub(crate) use launch::{Invocation, Station};
 
 use crate::base::error::{Doing, Result};
 use crate::base::lock::lock;
-use crate::confine::{Extras, Families, Jail, Profile};
+use crate::confine::{BrokeredJail, Extras, Families, Profile};
 use crate::policy::{Policy, Rule};
 use exec::Exec;
 use spawner::Spawner;
@@ -62,7 +62,7 @@ impl Launcher {
         extras: Extras,
     ) -> Result<Station> {
         let scratch = self.with_services(|services| Ok(services.watchdog.scratch()))?;
-        let jail = Jail::new(policy, rule, &scratch, extras)?;
+        let jail = BrokeredJail::new(policy, rule, &scratch, extras)?;
         Ok(Station::new(policy, rule, jail))
     }
 
@@ -80,7 +80,7 @@ impl Launcher {
 
 impl Services {
     fn spawner_for(&mut self, exec: &Exec) -> Result<&mut Spawner> {
-        let profile = exec.jail.profile();
+        let profile = exec.jail.profile.as_ref();
         let known = self.spawners.iter().position(|(known, _)| known.as_ref() == profile);
         let index = known.unwrap_or(self.spawners.len());
         if known.is_none() {

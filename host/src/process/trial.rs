@@ -80,8 +80,8 @@ impl ChildTrial {
     async fn start_one(&mut self, launcher: &Launcher, policy: &Policy, rule: Rule) -> Result<()> {
         let dir = rule.dir.as_ref().map(|dir| dir.held.clone());
         let station = launcher.station(policy, &rule.into(), Extras::default())?;
-        self.has_private_view &= station.jail.view.is_some();
-        if let Some(cause) = &station.jail.lack_of_view {
+        self.has_private_view &= station.jail.jail.view.is_some();
+        if let Some(cause) = &station.jail.jail.lack_of_view {
             self.lack_of_private_view = Some(cause.to_string());
         }
         let null = File::options().read(true).write(true).open("/dev/null");

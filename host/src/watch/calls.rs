@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 
 use nix::libc::*;
 
-use crate::confine::Call;
+use crate::confine::Syscall;
 
 const SYS_FCHMODAT2: c_long = 452;
 
@@ -61,7 +61,7 @@ pub(super) struct Argument {
     pub follows_link: bool,
 }
 
-pub(super) fn arguments(call: &Call) -> Vec<Argument> {
+pub(super) fn arguments(call: &Syscall) -> Vec<Argument> {
     use Intent::{Change, Create, Execute, Move, Replace};
     const CWD: u64 = AT_FDCWD as u64;
     let [a, b, c, d, e, _] = call.args;

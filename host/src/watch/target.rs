@@ -11,7 +11,7 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 use super::calls::Argument;
 use crate::base::fd;
-use crate::confine::{Call, Found, Standing};
+use crate::confine::{Found, Standing, Syscall};
 use crate::policy::real_path;
 
 /// A process may always reopen what it holds, and has no terminal unless it has made its own.
@@ -34,7 +34,7 @@ impl Target {
     /// None where the call would fail, or succeed, whatever is granted. An empty path means the
     /// argument's descriptor. `is_masked` tells whether an exclusion hides a path.
     pub fn find(
-        call: &Call,
+        call: &Syscall,
         argument: &Argument,
         path: &Path,
         is_masked: impl Fn(&Path) -> bool,

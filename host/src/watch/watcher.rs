@@ -15,7 +15,7 @@ use super::calls::{self, Argument, Intent, OLDER, WATCHED};
 use super::target::Target;
 use crate::base::lock::lock;
 use crate::base::{fd, text};
-use crate::confine::{Answer, Call, Handler, Wanted};
+use crate::confine::{Answer, Handler, Syscall, Wanted};
 use crate::gate::{AuditEventKind, Auditor, Child};
 use crate::policy::given::relative;
 use crate::policy::system::READ_WITH_CPU_INFO;
@@ -46,7 +46,7 @@ impl Handler for Watcher {
         WATCHED.iter().chain(OLDER).copied().map(Wanted::all).collect()
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         for argument in calls::arguments(call) {
             let (target, need) = self.understand(call, &argument)?;
             if need.access == Access::Execute {
@@ -61,7 +61,7 @@ impl Handler for Watcher {
         true
     }
 
-    fn refused(&self, call: &Call, _: Errno) {
+    fn refused(&self, call: &Syscall, _: Errno) {
         // A refusal for want of a grant has been reported as that, with its path.
         let lacks_grant = |argument: &Argument| {
             self.understand(call, argument).is_some_and(|(target, need)| {
@@ -92,7 +92,7 @@ impl Watcher {
         }
     }
 
-    fn understand(&self, call: &Call, argument: &Argument) -> Option<(Target, Need)> {
+    fn understand(&self, call: &Syscall, argument: &Argument) -> Option<(Target, Need)> {
         let path = if argument.address == 0 {
             PathBuf::new()
         } else {
@@ -126,7 +126,7 @@ impl Watcher {
         Some((target, Need { access, operation }))
     }
 
-    fn find(&self, call: &Call, argument: &Argument, path: &Path) -> Option<Target> {
+    fn find(&self, call: &Syscall, argument: &Argument, path: &Path) -> Option<Target> {
         let is_masked = |path: &Path| {
             !self.policy.exclusions().is_empty()
                 && self.policy.exclusion_denial(Access::Read, &real_path(path)).is_some()
@@ -161,7 +161,7 @@ impl Watcher {
         }
     }
 
-    fn watch_file(&self, call: &Call, target: &Target, need: &Need) {
+    fn watch_file(&self, call: &Syscall, target: &Target, need: &Need) {
         let mut decision = self.decide(target, need);
         let is_granted_by_path =
             decision.verdict == Verdict::Allow && decision.rule != Decision::SYSTEM_RULE;
@@ -178,7 +178,7 @@ impl Watcher {
     }
 
     /// Refuses a program that `may-run` leaves out. Landlock refuses the others.
-    fn watch_start(&self, call: &Call, program: &Target) -> Option<Answer> {
+    fn watch_start(&self, call: &Syscall, program: &Target) -> Option<Answer> {
         let interpreter = interpreter_of(program).and_then(|path| {
             let argument = Argument {
                 intent: Intent::Execute,
@@ -214,7 +214,7 @@ impl Watcher {
     /// An observer's failure changes nothing, since the kernel and not the watcher decides.
     fn report(
         &self,
-        call: &Call,
+        call: &Syscall,
         request: Request,
         decision: Decision,
         operation: Option<&'static str>,
@@ -250,7 +250,7 @@ fn interpreter_of(program: &Target) -> Option<PathBuf> {
 }
 
 /// The path that a `connect` or `bind` of a Unix socket names.
-fn unix_address(call: &Call) -> Option<PathBuf> {
+fn unix_address(call: &Syscall) -> Option<PathBuf> {
     let [_, address, ..] = call.args;
     let is_unix = [libc::SYS_connect, libc::SYS_bind].contains(&call.number)
         && call.read(address, &mut [0; 2]).ok()? == (libc::AF_UNIX as u16).to_ne_bytes();

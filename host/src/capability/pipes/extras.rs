@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::base::error::Result;
 use crate::bind::Setup;
-use crate::confine::{Call, Connector, Extras};
+use crate::confine::{Connector, Extras, Syscall};
 use crate::gate::Gate;
 use crate::net::Egress;
 use crate::policy::{Policy, Rule};
@@ -37,7 +37,7 @@ impl Source {
 }
 
 impl Connector for Egress {
-    fn connect(&self, call: &Call, to: SocketAddr) -> nix::Result<OwnedFd> {
+    fn connect(&self, call: &Syscall, to: SocketAddr) -> nix::Result<OwnedFd> {
         self.connect_for(call.pid, to, || call.is_waiting())
     }
 }

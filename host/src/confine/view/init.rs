@@ -12,20 +12,32 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{DumpableBehavior, Resource, dumpable_behavior, getrlimit, setrlimit};
 
-use super::Failure;
 use super::script::{Guarded, Script, look_at};
 use crate::base::error::{Error, ErrorKind};
-use crate::confine::identity::mount_id;
-use crate::confine::raw;
-use crate::confine::resident::{Lifeline, Resident};
+use crate::confine::sys::identity::mount_id;
+use crate::confine::sys::raw;
+use crate::confine::sys::resident::{Lifeline, Resident};
+
+/// Why a view could not be made.
+pub(crate) struct ViewError {
+    pub error: Error,
+    /// The machine allows none at all.
+    pub is_refusal: bool,
+}
+
+impl From<Error> for ViewError {
+    fn from(error: Error) -> Self {
+        Self { error, is_refusal: false }
+    }
+}
 
 pub(super) struct Init {
     pub process: Resident,
-    shared: Arc<Shared>,
+    shared: Arc<InitState>,
 }
 
 /// What init reads, and where it reports.
-struct Shared {
+struct InitState {
     script: Script,
     step: AtomicUsize,
     errno: AtomicI32,
@@ -34,13 +46,13 @@ struct Shared {
 
 impl Init {
     #[allow(unsafe_code)]
-    pub fn start(namespaces: c_int, script: Script) -> Result<Self, Failure> {
+    pub fn start(namespaces: c_int, script: Script) -> Result<Self, ViewError> {
         if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
             let message = "a process that is not dumpable cannot enter a user namespace of its own";
             let error = Error::new(ErrorKind::Unsupported, message);
-            return Err(Failure { error, is_refusal: true });
+            return Err(ViewError { error, is_refusal: true });
         }
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(InitState {
             script,
             step: 0.into(),
             errno: 0.into(),
@@ -95,7 +107,7 @@ fn map_ids(pid: libc::pid_t) -> io::Result<()> {
 }
 
 /// Says what to do about a machine that allows no view.
-fn refusal(doing: &str, cause: io::Error) -> Failure {
+fn refusal(doing: &str, cause: io::Error) -> ViewError {
     let errno = cause.raw_os_error().unwrap_or(0);
     if matches!(errno, libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN) {
         return Error::os(format!("cannot {doing}"), cause).into();
@@ -113,10 +125,10 @@ fn refusal(doing: &str, cause: io::Error) -> Failure {
         "a container must allow user namespaces and a new /proc, as Docker does with `--security-opt` seccomp=unconfined, apparmor=unconfined and systempaths=unconfined"
     };
     let error = Error::new(ErrorKind::Unsupported, format!("cannot {doing}: {cause}; {advice}"));
-    Failure { error, is_refusal: true }
+    ViewError { error, is_refusal: true }
 }
 
-impl Shared {
+impl InitState {
     fn run(&self, host: Lifeline<'_>) -> c_int {
         raw::reap_automatically();
         rustix::process::umask(rustix::fs::Mode::empty());

@@ -10,10 +10,10 @@ use nix::sys::stat::{Mode, SFlag, fstat};
 use super::script::{Mount, Script};
 use crate::base::error::{Doing, Result};
 use crate::base::{fd, text};
-use crate::confine::exclusions::{Cover, Covers};
-use crate::confine::identity::FileId;
-use crate::confine::reach::{Area, Basis, covers};
+use crate::confine::landlock::{Area, Basis, covers};
 use crate::confine::scratch::Scratch;
+use crate::confine::sys::identity::FileId;
+use crate::confine::view::covers::{Cover, Covers};
 use crate::policy::{Access, Policy, Rule, overlap};
 
 pub(super) const TMP: &str = "/tmp";

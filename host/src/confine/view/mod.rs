@@ -3,10 +3,11 @@
 //! It shows the host's own tree, in which Landlock still decides. Only `/proc`, `/tmp`, `/dev/shm`,
 //! `/dev/pts` and the exclusions are replaced.
 
+pub(super) mod covers;
 mod init;
 mod layout;
 mod script;
-mod usher;
+mod starter;
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -20,26 +21,27 @@ use nix::libc::{self, c_int};
 use nix::sys::stat::{Mode, SFlag, fstat, major, minor};
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
-use super::exclusions::Covers;
-use super::identity::{FileId, mount_id};
-use super::kernel::drop_capabilities;
-use super::raw::syscall;
-use super::reach::{Area, Basis};
-use super::scratch::Scratch;
-use crate::base::error::{Doing, Error};
+use crate::base::error::Doing;
 use crate::base::lock::lock;
 use crate::base::{fd, text};
+use crate::confine::landlock::{Area, Basis};
+use crate::confine::scratch::Scratch;
+use crate::confine::sys::identity::{FileId, mount_id};
+use crate::confine::sys::kernel::drop_capabilities;
+use crate::confine::sys::raw::syscall;
 use crate::policy::{Access, Policy, Rule};
+use covers::Covers;
 use init::Init;
+pub(super) use init::ViewError;
 use layout::{Layout, PTS, SHM, TMP};
-use usher::Usher;
+use starter::Starter;
 
 const ALWAYS_NEW: c_int =
     libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
 
 pub(crate) struct View {
     /// From the first child on.
-    usher: Mutex<Option<Usher>>,
+    starter: Mutex<Option<Starter>>,
     /// When it dies, the kernel kills every process in the view.
     init: Init,
     namespaces: c_int,
@@ -52,32 +54,19 @@ pub(crate) struct View {
     /// The mounts through which its own terminals are opened.
     terminal_mounts: Vec<u64>,
     /// Whether the broker may copy its processes' descriptors.
-    pub(super) lends_descriptors: bool,
+    pub(crate) lends_descriptors: bool,
     _tmp: Scratch,
-}
-
-/// Why a view could not be made.
-pub(super) struct Failure {
-    pub error: Error,
-    /// The machine allows none at all.
-    pub is_refusal: bool,
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, is_refusal: false }
-    }
 }
 
 impl View {
     /// On success, `areas` has the view's own folders in place of those that they replace.
-    pub(super) fn new(
+    pub(crate) fn new(
         policy: &Policy,
         rule: &Rule,
         areas: &mut Vec<Area>,
         covers: &Covers,
         scratch: &Scratch,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, ViewError> {
         const DOING: &str = "cannot make a private view";
         let tmp = scratch.subfolder().doing(DOING)?;
         let first_dir = std::env::current_dir().doing("cannot find the working directory")?;
@@ -93,7 +82,7 @@ impl View {
         let borrowed = pidfd_getfd(&init.process.pidfd, i32::MAX, PidfdGetfdFlags::empty());
         let mut view = Self {
             lends_descriptors: borrowed.err() == Some(rustix::io::Errno::BADF),
-            usher: Mutex::default(),
+            starter: Mutex::default(),
             init,
             namespaces,
             root,
@@ -148,27 +137,27 @@ impl View {
     /// thread's seccomp filter, whose key is `key`, and no signal handlers.
     ///
     /// # Safety
-    /// `work` must keep to the rules of [`raw`](super::raw), and only one thread may ever call this.
+    /// `work` must keep to the rules of [`raw`](crate::confine::sys::raw), and only one thread may ever call this.
     #[allow(unsafe_code)]
     pub unsafe fn run_inside(&self, key: u64, work: &dyn Fn()) -> nix::Result<()> {
-        let mut slot = lock(&self.usher);
-        let usher = match slot.take().filter(|usher| !usher.is_gone()) {
-            Some(usher) => usher,
+        let mut slot = lock(&self.starter);
+        let starter = match slot.take().filter(|starter| !starter.is_gone()) {
+            Some(starter) => starter,
             None => {
-                let (mut usher, entered) = (Usher::start()?, Cell::new(Ok(())));
+                let (mut starter, entered) = (Starter::start()?, Cell::new(Ok(())));
                 // SAFETY: `enter` only makes system calls.
-                unsafe { usher.run(&|| entered.set(self.enter(key))) }?;
-                entered.get().map(|()| usher)?
+                unsafe { starter.run(&|| entered.set(self.enter(key))) }?;
+                entered.get().map(|()| starter)?
             }
         };
         // SAFETY: the caller's promise.
-        unsafe { slot.insert(usher).run(work) }
+        unsafe { slot.insert(starter).run(work) }
     }
 
     /// Moves the calling process, which has no other thread, into the view. The processes that it
     /// starts from then on are in its PID namespace too.
     #[allow(unsafe_code)]
-    pub(super) fn enter(&self, key: u64) -> nix::Result<()> {
+    pub(crate) fn enter(&self, key: u64) -> nix::Result<()> {
         let init = self.init.process.pidfd.as_raw_fd() as usize;
         // SAFETY: the call takes only numbers.
         unsafe { syscall(libc::SYS_setns, [init, self.namespaces as usize, 0, 0, 0, key as _]) }?;
@@ -178,7 +167,7 @@ impl View {
 
     /// Holds what is at the absolute `path` in the view. It follows no link, since an absolute one
     /// would lead into the host's tree.
-    pub(super) fn pin(&self, path: &Path) -> nix::Result<OwnedFd> {
+    pub(crate) fn pin(&self, path: &Path) -> nix::Result<OwnedFd> {
         let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         let step = |here: &OwnedFd, name: &OsStr| openat(here, name, flags, Mode::empty());
         let root = step(&self.root, ".".as_ref())?;
@@ -206,30 +195,30 @@ impl View {
     }
 
     /// Whether `path`, on the host, is in a folder that the view has replaced.
-    pub(super) fn hides(&self, path: &Path) -> bool {
+    pub(crate) fn hides(&self, path: &Path) -> bool {
         self.layout.hides(path)
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.init.process.is_leaving()
     }
 
-    pub(super) fn has_own_tmp(&self) -> bool {
+    pub(crate) fn has_own_tmp(&self) -> bool {
         self.layout.replaces(TMP)
     }
 
-    pub(super) fn has_terminals(&self) -> bool {
+    pub(crate) fn has_terminals(&self) -> bool {
         self.lends_descriptors && self.layout.replaces(PTS)
     }
 
-    pub(super) fn is_own_terminal(&self, file: &OwnedFd) -> bool {
+    pub(crate) fn is_own_terminal(&self, file: &OwnedFd) -> bool {
         // `/dev/tty`, `/dev/ptmx` or a pty, and not some other terminal in `/dev` that was granted.
         let device = fstat(file).map(|stat| (major(stat.st_rdev), minor(stat.st_rdev)));
         matches!(device, Ok((5, 0 | 2) | (136..=143, _)))
             && mount_id(file).is_some_and(|mount| self.terminal_mounts.contains(&mount))
     }
 
-    pub(super) fn is_own_network(&self, namespace: &OwnedFd) -> bool {
+    pub(crate) fn is_own_network(&self, namespace: &OwnedFd) -> bool {
         FileId::of(namespace).is_ok_and(|id| Some(id) == self.network)
     }
 }

@@ -16,8 +16,8 @@ use rustix::mount::*;
 use rustix::net::{AddressFamily, SocketType};
 
 use crate::base::text;
-use crate::confine::identity::FileId;
-use crate::confine::raw::syscall;
+use crate::confine::sys::identity::FileId;
+use crate::confine::sys::raw::syscall;
 
 const MASK_FILE: &CStr = c"file";
 const MASK_FOLDER: &CStr = c"folder";

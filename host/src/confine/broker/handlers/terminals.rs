@@ -6,9 +6,11 @@ use std::os::fd::AsRawFd;
 use nix::errno::Errno;
 use nix::libc::{self, Ioctl, c_int};
 
-use crate::confine::bpf::Test;
-use crate::confine::raw::syscall;
-use crate::confine::{Answer, Call, Handler, Wanted};
+use crate::confine::broker::handler::{Answer, Handler};
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::seccomp::bpf::Test;
+use crate::confine::seccomp::filter::Wanted;
+use crate::confine::sys::raw::syscall;
 
 /// The kernel's own structs, which are shorter than the C library's.
 const TERMIOS_BYTES: usize = 36;
@@ -37,13 +39,13 @@ impl Handler for Terminals {
         vec![Wanted::when(libc::SYS_ioctl, Test::one_of(1, &requests))]
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         let &(request, length) = REQUESTS.iter().find(|it| it.0 as u32 == call.args[1] as u32)?;
         Some(Answer::or_error(|| change(call, request, length)))
     }
 }
 
-fn change(call: &Call, request: Ioctl, length: usize) -> nix::Result<Answer> {
+fn change(call: &Syscall, request: Ioctl, length: usize) -> nix::Result<Answer> {
     let is_own =
         |file: &_| call.jail().view.as_ref().is_some_and(|view| view.is_own_terminal(file));
     let terminal = call.borrow_descriptor(call.args[0] as i32)?;

@@ -13,11 +13,12 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::libc;
 
-use super::call::Call;
-use super::handler::{Answer, Connector, Handler, Wanted};
-use super::kernel::{ABI_WITH_SCOPES, ABI_WITH_TRUNCATE};
-use super::procfs::ProcessFolder;
-use super::rules::{Network, Setting};
+use crate::confine::broker::handler::{Answer, Connector, Handler};
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::seccomp::filter::Wanted;
+use crate::confine::seccomp::rules::{Network, Setting};
+use crate::confine::sys::kernel::{ABI_WITH_SCOPES, ABI_WITH_TRUNCATE};
+use crate::confine::sys::procfs::ProcessFolder;
 
 pub(super) fn standard(
     setting: &Setting,
@@ -51,14 +52,14 @@ impl Handler for Groups {
         vec![Wanted::all(libc::SYS_setsid), Wanted::all(libc::SYS_setpgid)]
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         call.family.note_new_group();
         Some(Answer::Proceed)
     }
 }
 
 /// The process or thread that the caller knows as `pid`, unless it is outside the caller's family.
-fn relative(call: &Call, pid: i32) -> nix::Result<Option<ProcessFolder>> {
+fn relative(call: &Syscall, pid: i32) -> nix::Result<Option<ProcessFolder>> {
     if pid <= 0 {
         return Err(Errno::EINVAL);
     }
@@ -68,7 +69,7 @@ fn relative(call: &Call, pid: i32) -> nix::Result<Option<ProcessFolder>> {
 
 /// Whether the caller knows its own thread or process as `pid`. Neither number can pass to another
 /// while the caller lives.
-fn is_caller(call: &Call, pid: i32) -> nix::Result<bool> {
+fn is_caller(call: &Syscall, pid: i32) -> nix::Result<bool> {
     let status = call.caller()?.status()?;
     Ok(pid == status.number("NSpid")? || pid == status.number("NStgid")?)
 }

@@ -6,7 +6,7 @@ use rustix::fs::{AtFlags, StatxFlags, fstat, statx};
 
 /// A file's device and inode. It stays unique for as long as the file is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct FileId(u64, u64);
+pub(crate) struct FileId(u64, u64);
 
 impl FileId {
     pub fn of(file: impl AsFd) -> nix::Result<Self> {
@@ -15,6 +15,6 @@ impl FileId {
 }
 
 /// The mount through which `file` was reached.
-pub(super) fn mount_id(file: impl AsFd) -> Option<u64> {
+pub(crate) fn mount_id(file: impl AsFd) -> Option<u64> {
     statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok().map(|stat| stat.stx_mnt_id)
 }

@@ -7,10 +7,10 @@ use nix::libc::*;
 
 use super::bpf::Action::{self, Allow, Ignore, Lack, Refuse};
 use super::bpf::Test;
-use super::kernel::{ABI_WITH_SCOPES, ABI_WITH_TRUNCATE};
+use crate::confine::sys::kernel::{ABI_WITH_SCOPES, ABI_WITH_TRUNCATE};
 
 #[allow(non_upper_case_globals, reason = "named as the C library names the others")]
-pub(super) mod newer {
+pub(crate) mod newer {
     pub const SYS_fchmodat2: super::c_long = 452;
     pub const SYS_statmount: super::c_long = 457;
     pub const SYS_listmount: super::c_long = 458;
@@ -19,7 +19,7 @@ use newer::{SYS_fchmodat2, SYS_listmount, SYS_statmount};
 
 const F_SETOWN_EX: c_int = 15;
 const F_SET_RW_HINT: c_int = 1036;
-pub(super) const IOPRIO_WHO_PROCESS: c_int = 1;
+pub(crate) const IOPRIO_WHO_PROCESS: c_int = 1;
 /// The bits of a socket's type that are not flags.
 const SOCKET_KIND: c_int = 0xf;
 const FORBID: Action = Refuse(Errno::EPERM);
@@ -45,7 +45,7 @@ const FORBIDDEN_CLONE_FLAGS: c_int = CLONE_NEWNS
 
 /// What the rules depend on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Setting {
+pub(crate) struct Setting {
     pub abi: u32,
     pub has_view: bool,
     pub has_terminals: bool,
@@ -55,7 +55,7 @@ pub(super) struct Setting {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Network {
+pub(crate) enum Network {
     /// Unix sockets among the jail's own processes, and nothing else.
     None,
     /// Also TCP, to wherever a connector agrees to.
@@ -68,7 +68,7 @@ pub(super) enum Network {
     OpenUnbrokered,
 }
 
-pub(super) struct Rule {
+pub(crate) struct Rule {
     pub number: c_long,
     pub name: &'static str,
     pub action: Action,
@@ -83,7 +83,7 @@ macro_rules! rule {
     };
 }
 
-pub(super) fn all(setting: &Setting) -> Vec<Rule> {
+pub(crate) fn all(setting: &Setting) -> Vec<Rule> {
     let mut rules = Vec::new();
     forbidden(&mut rules, setting);
     files(&mut rules, setting);
@@ -127,7 +127,7 @@ fn forbidden(rules: &mut Vec<Rule>, setting: &Setting) {
 }
 
 /// Opening for reading only, yet with `O_TRUNC`, which truncates.
-pub(super) fn truncates_unwritten(flags: usize) -> Test {
+pub(crate) fn truncates_unwritten(flags: usize) -> Test {
     Test::masked(flags, O_ACCMODE | O_TRUNC, &[O_RDONLY | O_TRUNC])
 }
 

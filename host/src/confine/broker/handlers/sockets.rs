@@ -24,9 +24,11 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, getpeername, getsockna
 use super::binding::{Bindings, with_address};
 use crate::base::fd;
 use crate::base::lock::lock;
-use crate::confine::raw::{errno, syscall};
-use crate::confine::rules::Network;
-use crate::confine::{Answer, Call, Connector, Handler, Wanted};
+use crate::confine::broker::handler::{Answer, Connector, Handler};
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::seccomp::filter::Wanted;
+use crate::confine::seccomp::rules::Network;
+use crate::confine::sys::raw::{errno, syscall};
 
 const NO_ACCESS: Answer = Answer::Refuse(Errno::EACCES);
 const SIOCGSKNS: usize = 0x894c;
@@ -53,7 +55,7 @@ impl Handler for Sockets {
         [libc::SYS_connect, libc::SYS_bind, libc::SYS_listen].map(Wanted::all).into()
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         Some(Answer::or_error(|| {
             let socket = call.borrow_descriptor(call.args[0] as RawFd)?;
             if call.number == libc::SYS_listen {
@@ -78,7 +80,7 @@ impl Sockets {
     }
 
     /// Whether `socket` may have any address that is not a path.
-    fn is_free(&self, call: &Call, socket: &OwnedFd) -> bool {
+    fn is_free(&self, call: &Syscall, socket: &OwnedFd) -> bool {
         match self.network {
             Network::Open => is_ip(socket),
             // One that the child was handed, or that a connector made, is in the host's network.
@@ -88,7 +90,12 @@ impl Sockets {
         }
     }
 
-    fn connect(&self, call: &Call, socket: Option<OwnedFd>, bytes: Vec<u8>) -> nix::Result<Answer> {
+    fn connect(
+        &self,
+        call: &Syscall,
+        socket: Option<OwnedFd>,
+        bytes: Vec<u8>,
+    ) -> nix::Result<Answer> {
         match (Address::parse(&bytes), &self.connector) {
             (Address::Path(path), _) => {
                 let file = call.resolve(libc::AT_FDCWD, &path, true)?;
@@ -114,7 +121,7 @@ impl Sockets {
     }
 
     /// Whether a connection is one for the connector: TCP, and not to one of the jail's own listeners.
-    fn leads_outside(&self, call: &Call, socket: Option<&OwnedFd>, to: SocketAddr) -> bool {
+    fn leads_outside(&self, call: &Syscall, socket: Option<&OwnedFd>, to: SocketAddr) -> bool {
         let Some(socket) = socket else { return true };
         let is_own_listener = is_local(to)
             && lock(&self.own_ports).contains(&to.port())
@@ -128,7 +135,7 @@ impl Sockets {
         self.network == Network::Own && is_remote && is_tcp(socket)
     }
 
-    fn bind(&self, call: &Call, socket: Option<OwnedFd>, bytes: &[u8]) -> nix::Result<Answer> {
+    fn bind(&self, call: &Syscall, socket: Option<OwnedFd>, bytes: &[u8]) -> nix::Result<Answer> {
         match (Address::parse(bytes), socket) {
             (Address::Path(path), Some(socket)) => self.bindings.bind(call, &socket, bytes, &path),
             (Address::Path(path), None) => {
@@ -149,7 +156,7 @@ impl Sockets {
     }
 
     /// On a socket with no address, `listen` picks one that the whole network can reach.
-    fn listen(&self, call: &Call, socket: Option<OwnedFd>) -> nix::Result<Answer> {
+    fn listen(&self, call: &Syscall, socket: Option<OwnedFd>) -> nix::Result<Answer> {
         let Some(socket) = socket else {
             let listens = self.bindings.has_socket(&call.descriptor(call.args[0] as RawFd)?)?;
             return Ok(if listens { done(()) } else { NO_ACCESS });
@@ -220,11 +227,11 @@ fn new_unix_socket() -> nix::Result<OwnedFd> {
         .map_err(errno)
 }
 
-fn replace(call: &Call, socket: &OwnedFd) -> nix::Result<Answer> {
+fn replace(call: &Syscall, socket: &OwnedFd) -> nix::Result<Answer> {
     call.replace_descriptor(call.args[0] as RawFd, socket.as_fd()).map(done)
 }
 
-fn connect_to_file(call: &Call, socket: Option<OwnedFd>, file: &OwnedFd) -> nix::Result<Answer> {
+fn connect_to_file(call: &Syscall, socket: Option<OwnedFd>, file: &OwnedFd) -> nix::Result<Answer> {
     let family = (libc::AF_UNIX as u16).to_ne_bytes();
     let address = [&family, fd::proc_path(file).as_os_str().as_bytes()].concat();
     match socket {
@@ -238,7 +245,7 @@ fn connect_to_file(call: &Call, socket: Option<OwnedFd>, file: &OwnedFd) -> nix:
 }
 
 /// Waits if the socket is one that blocks, but only for as long as the caller does.
-fn connect(call: &Call, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
+fn connect(call: &Syscall, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
     let attempt = || with_address(libc::SYS_connect, socket, address);
     if fd::status_flags(socket)?.contains(OFlag::O_NONBLOCK) {
         return attempt();

@@ -13,10 +13,12 @@ use nix::libc::{self, c_int};
 use nix::sys::stat::Mode;
 
 use super::{is_caller, relative};
-use crate::confine::bpf::Test;
-use crate::confine::procfs::ProcessFolder;
-use crate::confine::raw::syscall;
-use crate::confine::{Answer, Call, Handler, Wanted};
+use crate::confine::broker::handler::{Answer, Handler};
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::seccomp::bpf::Test;
+use crate::confine::seccomp::filter::Wanted;
+use crate::confine::sys::procfs::ProcessFolder;
+use crate::confine::sys::raw::syscall;
 
 const FORBID: Answer = Answer::Refuse(Errno::EPERM);
 
@@ -35,12 +37,12 @@ impl Handler for Signals {
         ]
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         Some(Answer::or_error(|| judge(call)))
     }
 }
 
-fn judge(call: &Call) -> nix::Result<Answer> {
+fn judge(call: &Syscall) -> nix::Result<Answer> {
     let [first, second, third, fourth, ..] = call.args;
     let pid = first as i32;
     let (signal, details) = match call.number {
@@ -77,7 +79,7 @@ fn judge(call: &Call) -> nix::Result<Answer> {
 }
 
 /// `thread` is as the caller numbers it, and `process` as the host does.
-fn to_own_thread(call: &Call, process: i32, thread: i32, signal: usize) -> nix::Result<Answer> {
+fn to_own_thread(call: &Syscall, process: i32, thread: i32, signal: usize) -> nix::Result<Answer> {
     let is_it = |tid: &i32| {
         let status = ProcessFolder::on_host(*tid).and_then(|folder| folder.status());
         status.and_then(|status| status.number("NSpid")) == Ok(thread)
@@ -88,7 +90,7 @@ fn to_own_thread(call: &Call, process: i32, thread: i32, signal: usize) -> nix::
     Ok(Answer::Return(sent.map(drop)))
 }
 
-fn through_pidfd(call: &Call) -> nix::Result<Answer> {
+fn through_pidfd(call: &Syscall) -> nix::Result<Answer> {
     let [pidfd, signal, details, flags, ..] = call.args;
     if flags as u32 != 0 {
         return Err(Errno::EINVAL);
@@ -102,7 +104,7 @@ fn through_pidfd(call: &Call) -> nix::Result<Answer> {
 }
 
 /// To the relatives in the group `-pid` or, for -1, to all of them but the caller.
-fn to_group(call: &Call, pid: i32, signal: c_int) -> nix::Result<Answer> {
+fn to_group(call: &Syscall, pid: i32, signal: c_int) -> nix::Result<Answer> {
     let own = call.caller()?.status()?.number("NStgid")?;
     let mut targets = numbers_in(call.jail().root()?, "proc")?;
     // If the signal ends the caller, its family may be ended before the others have had theirs.
@@ -124,7 +126,12 @@ fn numbers_in(folder: impl AsFd, name: &str) -> nix::Result<Vec<i32>> {
 }
 
 /// `details` is the address of a `siginfo_t` in the caller's memory, or 0.
-fn send(call: &Call, target: &ProcessFolder, signal: c_int, details: u64) -> nix::Result<Answer> {
+fn send(
+    call: &Syscall,
+    target: &ProcessFolder,
+    signal: c_int,
+    details: u64,
+) -> nix::Result<Answer> {
     let copy = (details != 0).then(|| call.bytes(details, size_of::<libc::siginfo_t>()));
     let copy = copy.transpose()?;
     let details = copy.as_ref().map_or(0, |bytes| bytes.as_ptr() as usize);

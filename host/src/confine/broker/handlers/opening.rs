@@ -12,10 +12,14 @@ use nix::sys::stat::{FchmodatFlags, Mode, SFlag, fchmod, fchmodat, fstat, major}
 use nix::unistd::{ftruncate, mkfifoat};
 
 use crate::base::fd;
-use crate::confine::bpf::Test;
-use crate::confine::lookup::is_in_proc;
-use crate::confine::rules::truncates_unwritten;
-use crate::confine::{Answer, Call, Found, Handler, Wanted, raw};
+use crate::confine::broker::handler::{Answer, Handler};
+use crate::confine::broker::lookup::Found;
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::seccomp::bpf::Test;
+use crate::confine::seccomp::filter::Wanted;
+use crate::confine::seccomp::rules::truncates_unwritten;
+use crate::confine::sys::procfs::is_in_proc;
+use crate::confine::sys::raw;
 
 const NO_ACCESS: Answer = Answer::Refuse(Errno::EACCES);
 const SET_ID: u64 = (libc::S_ISUID | libc::S_ISGID) as u64;
@@ -67,7 +71,7 @@ impl Handler for Opening {
         wanted
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         let answer = match call.number {
             libc::SYS_openat2 => Open::from_openat2(call).and_then(|open| open.perform(call)),
             libc::SYS_truncate => truncate(call),
@@ -83,7 +87,7 @@ impl Handler for Opening {
 
 /// Where a call's path starts, the path, and the arguments after it.
 fn path_and_rest<'a>(
-    call: &'a Call,
+    call: &'a Syscall,
     forms: &[(c_long, usize)],
 ) -> nix::Result<(RawFd, PathBuf, &'a [u64])> {
     let &(_, index) = forms.iter().find(|form| form.0 == call.number).ok_or(Errno::ENOSYS)?;
@@ -92,13 +96,13 @@ fn path_and_rest<'a>(
 }
 
 impl Open {
-    fn from_open(call: &Call) -> nix::Result<Self> {
+    fn from_open(call: &Syscall) -> nix::Result<Self> {
         let (start, path, rest) = path_and_rest(call, OPEN)?;
         let flags = OFlag::from_bits_retain(rest[0] as c_int);
         Ok(Self { start, path, flags, mode: rest[1], limits: ResolveFlag::empty() })
     }
 
-    fn from_openat2(call: &Call) -> nix::Result<Self> {
+    fn from_openat2(call: &Syscall) -> nix::Result<Self> {
         let [start, path, how, size, ..] = call.args;
         match size as usize {
             ..OPEN_HOW_BYTES => return Err(Errno::EINVAL),
@@ -120,7 +124,7 @@ impl Open {
 
     /// glibc's `tmpfile` asks for `/tmp` whatever `TMPDIR` says. The file has no name, so it can as
     /// well be in the private folder. None leaves any other folder to Landlock.
-    fn redirect(&self, call: &Call) -> Option<nix::Result<Answer>> {
+    fn redirect(&self, call: &Syscall) -> Option<nix::Result<Answer>> {
         let is_granted = |tmp: OwnedFd| call.standing(&tmp).write;
         let is_wanted = self.path == Path::new("/tmp")
             && !call.resolve(self.start, &self.path, true).is_ok_and(is_granted);
@@ -139,7 +143,7 @@ impl Open {
         (creates && self.mode & SET_ID != 0).then_some(Answer::Refuse(Errno::EPERM))
     }
 
-    fn perform(&self, call: &Call) -> nix::Result<Answer> {
+    fn perform(&self, call: &Syscall) -> nix::Result<Answer> {
         if let Some(refusal) = self.refusal() {
             return Ok(refusal);
         }
@@ -168,7 +172,7 @@ impl Open {
 
     fn create(
         &self,
-        call: &Call,
+        call: &Syscall,
         folder: &OwnedFd,
         name: &Path,
         flags: OFlag,
@@ -183,7 +187,7 @@ impl Open {
         Ok(self.hand_over(file))
     }
 
-    fn reopen(&self, call: &Call, file: &OwnedFd) -> nix::Result<Answer> {
+    fn reopen(&self, call: &Syscall, file: &OwnedFd) -> nix::Result<Answer> {
         let stat = fstat(file)?;
         let kind = fd::file_type(&stat);
         // The kernel cannot install an `O_PATH` descriptor, so one for reading takes its place.
@@ -221,7 +225,7 @@ impl Open {
     }
 }
 
-fn truncate(call: &Call) -> nix::Result<Answer> {
+fn truncate(call: &Syscall) -> nix::Result<Answer> {
     let file = call.resolve(libc::AT_FDCWD, &call.path(call.args[0])?, true)?;
     match fd::file_type(&fstat(&file)?) {
         SFlag::S_IFREG => {}
@@ -239,7 +243,7 @@ fn truncate(call: &Call) -> nix::Result<Answer> {
 }
 
 /// Only in the jail's own folders: anywhere else, it could block whoever reads the folder later.
-fn make_fifo(call: &Call) -> nix::Result<Answer> {
+fn make_fifo(call: &Syscall) -> nix::Result<Answer> {
     let (start, path, rest) = path_and_rest(call, MKNOD)?;
     let Found::Vacant { folder, name } = call.locate(start, &path, false)? else {
         return Err(Errno::EEXIST);

@@ -76,7 +76,7 @@ pub(crate) fn unblock_signals() {
 }
 
 /// Has the kernel reap this process's children as they exit.
-pub(super) fn reap_automatically() {
+pub(crate) fn reap_automatically() {
     set_action(libc::SIGCHLD as usize, libc::SIG_IGN);
 }
 
@@ -132,7 +132,7 @@ pub(crate) unsafe fn clone_vm<F: Fn() -> c_int>(
 ///
 /// # Safety
 /// `work` must keep to the rules of this module.
-pub(super) unsafe fn in_helper(
+pub(crate) unsafe fn in_helper(
     stack: &mut Stack,
     work: impl Fn() -> nix::Result<()>,
 ) -> nix::Result<()> {

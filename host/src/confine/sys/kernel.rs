@@ -12,8 +12,8 @@ use rustix::thread::{
 use super::raw::{errno, syscall};
 
 /// The Landlock ABIs that first limit truncation, and signals.
-pub(super) const ABI_WITH_TRUNCATE: u32 = 3;
-pub(super) const ABI_WITH_SCOPES: u32 = 6;
+pub(crate) const ABI_WITH_TRUNCATE: u32 = 3;
+pub(crate) const ABI_WITH_SCOPES: u32 = 6;
 
 /// Names a Landlock ABI not to go beyond, so that what stands in on older kernels can be tested.
 const ABI_CAP_VARIABLE: &str = "LOCKGATE_LANDLOCK_ABI";
@@ -21,7 +21,7 @@ const LANDLOCK_CREATE_RULESET_VERSION: usize = 1;
 const LANDLOCK_SCOPE_ALL: u64 = 0b11;
 
 /// The newest Landlock ABI that really works here.
-pub(super) fn landlock_abi() -> Option<u32> {
+pub(crate) fn landlock_abi() -> Option<u32> {
     // SAFETY: with this flag the call takes a null pointer and only returns a number.
     let claimed = unsafe {
         syscall(libc::SYS_landlock_create_ruleset, [0, 0, LANDLOCK_CREATE_RULESET_VERSION])
@@ -47,7 +47,7 @@ fn rejects_scopes() -> bool {
     matches!(made, Err(nix::Error::EINVAL | nix::Error::E2BIG))
 }
 
-pub(super) fn can_notify() -> bool {
+pub(crate) fn can_notify() -> bool {
     let action: u32 = libc::SECCOMP_RET_USER_NOTIF;
     let operation = libc::SECCOMP_GET_ACTION_AVAIL as usize;
     // SAFETY: the call reads one u32.
@@ -72,7 +72,7 @@ pub(crate) fn drop_privileges() -> nix::Result<()> {
 }
 
 /// Under no-new-privs, `execve` gives none back, not even to root.
-pub(super) fn drop_capabilities() -> nix::Result<()> {
+pub(crate) fn drop_capabilities() -> nix::Result<()> {
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
         .map_err(errno)

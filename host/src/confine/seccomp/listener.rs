@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use nix::errno::Errno;
 use nix::libc::{self, seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp, sock_filter};
 
-use super::raw::syscall;
+use crate::confine::sys::raw::syscall;
 
 const SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP: usize = 1;
 
@@ -15,7 +15,7 @@ pub(crate) struct Listener(OwnedFd);
 
 impl Listener {
     /// Filters this thread alone, and all that it starts.
-    pub(super) fn install(program: &[sock_filter]) -> nix::Result<Self> {
+    pub(crate) fn install(program: &[sock_filter]) -> nix::Result<Self> {
         let program =
             libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
         let install = |flags: libc::c_ulong| {
@@ -36,14 +36,14 @@ impl Listener {
     }
 
     /// From Linux 6.6, a caller and the broker can hand one CPU back and forth.
-    pub(super) fn prefer_one_cpu(&self) {
+    pub(crate) fn prefer_one_cpu(&self) {
         // SAFETY: the request takes a number.
         let _ = unsafe {
             self.ioctl(libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
         };
     }
 
-    pub(super) fn receive(&self) -> nix::Result<seccomp_notif> {
+    pub(crate) fn receive(&self) -> nix::Result<seccomp_notif> {
         // SAFETY: zero is valid for this plain struct, as the kernel requires, and it fills it in.
         unsafe {
             let mut call: seccomp_notif = mem::zeroed();
@@ -53,7 +53,7 @@ impl Listener {
     }
 
     /// Whether the caller is still waiting, so that its pid has not been reused.
-    pub(super) fn is_waiting(&self, id: u64) -> bool {
+    pub(crate) fn is_waiting(&self, id: u64) -> bool {
         loop {
             // SAFETY: the request reads one u64.
             match unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id as _) } {
@@ -64,12 +64,12 @@ impl Listener {
     }
 
     /// Lets the kernel make the call.
-    pub(super) fn proceed(&self, id: u64) {
+    pub(crate) fn proceed(&self, id: u64) {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         self.send(seccomp_notif_resp { id, val: 0, error: 0, flags });
     }
 
-    pub(super) fn finish(&self, id: u64, result: nix::Result<i64>) {
+    pub(crate) fn finish(&self, id: u64, result: nix::Result<i64>) {
         let error = result.err().map_or(0, |errno| -(errno as i32));
         self.send(seccomp_notif_resp { id, val: result.unwrap_or(0), error, flags: 0 });
     }
@@ -83,7 +83,7 @@ impl Listener {
     }
 
     /// Gives the caller a copy of `fd`, in place of its descriptor `replacing` or as a new one.
-    pub(super) fn add_descriptor(
+    pub(crate) fn add_descriptor(
         &self,
         id: u64,
         fd: BorrowedFd<'_>,

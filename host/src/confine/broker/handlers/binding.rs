@@ -12,9 +12,12 @@ use nix::libc::{self, c_long};
 use rustix::fs::{AtFlags, FileType, Mode, StatxFlags, statx};
 
 use crate::base::lock::lock;
-use crate::confine::identity::FileId;
-use crate::confine::raw::{self, Stack, errno, syscall};
-use crate::confine::{Answer, Call, Found, restrict_self};
+use crate::confine::broker::handler::Answer;
+use crate::confine::broker::lookup::Found;
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::sys::identity::FileId;
+use crate::confine::sys::kernel::restrict_self;
+use crate::confine::sys::raw::{self, Stack, errno, syscall};
 
 /// Beyond this, the oldest socket can no longer be reached.
 const MAX_REMEMBERED: usize = 16_384;
@@ -62,7 +65,7 @@ impl Bindings {
     /// Binds `socket` to `address`, which spells `path`, if that is in one of the jail's own folders.
     pub fn bind(
         &self,
-        call: &Call,
+        call: &Syscall,
         socket: &OwnedFd,
         address: &[u8],
         path: &Path,
@@ -86,7 +89,7 @@ impl Bindings {
 
 /// Programs ask a socket for its name and pass that on, so it must be bound by the very text that
 /// they gave. A helper does that from where the caller stands, and Landlock decides where it leads.
-fn bind_as_caller(call: &Call, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
+fn bind_as_caller(call: &Syscall, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
     let jail = call.jail();
     let ruleset = jail.reach().and_then(|reach| reach.ruleset_for_binding().ok());
     let ruleset = ruleset.ok_or(Errno::ENOBUFS)?;

@@ -3,18 +3,18 @@
 //! This only finds a file. Whether the caller may have it is decided afterwards, on the descriptor.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat};
 use nix::sys::stat::{Mode, SFlag, fstat};
-use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
-use super::call::Call;
-use super::identity::mount_id;
+use super::syscall::Syscall;
 use crate::base::fd;
+use crate::confine::sys::identity::mount_id;
+use crate::confine::sys::procfs::is_in_proc;
 
 /// As in the kernel.
 const MAX_LINKS: usize = 40;
@@ -30,7 +30,7 @@ pub(crate) enum Found {
     },
 }
 
-impl Call {
+impl Syscall {
     /// Holds what `path` names, from the caller's descriptor `start` if it is relative. `follow` is
     /// about a link at its end.
     pub fn resolve(&self, start: RawFd, path: &Path, follow: bool) -> nix::Result<OwnedFd> {
@@ -101,7 +101,7 @@ impl Call {
 }
 
 struct Walk<'a> {
-    call: &'a Call,
+    call: &'a Syscall,
     root: &'a dyn Fn() -> nix::Result<OwnedFd>,
     limits: ResolveFlag,
     here: OwnedFd,
@@ -183,8 +183,4 @@ impl Walk<'_> {
         self.is_in_own_proc = is_in_proc(&self.here);
         Ok(())
     }
-}
-
-pub(super) fn is_in_proc(file: impl AsFd) -> bool {
-    fstatfs(file).is_ok_and(|fs| fs.filesystem_type() == PROC_SUPER_MAGIC)
 }

@@ -2,7 +2,7 @@
 //!
 //! A thread cannot enter a user namespace, and a process enters a PID namespace only by being born in
 //! it. So something has to stand in between, and making that anew would slow each spawn by a twentieth.
-//! The usher shares the host's memory and descriptors. It is not in the PID namespace itself.
+//! The starter shares the host's memory and descriptors. It is not in the PID namespace itself.
 #![allow(unsafe_code)]
 
 use std::os::fd::OwnedFd;
@@ -17,7 +17,7 @@ use rustix::process::{
 };
 use rustix::thread::futex::{self, Flags};
 
-use crate::confine::raw::{self, Stack, syscall};
+use crate::confine::sys::raw::{self, Stack, syscall};
 
 /// The kernel stores this when the process exits.
 const GONE: u32 = 0;
@@ -25,51 +25,51 @@ const IDLE: u32 = 1;
 const BUSY: u32 = 2;
 
 /// Dropping it kills the process, and so does the end of the thread that started it.
-pub(super) struct Usher {
+pub(super) struct Starter {
     pid: nix::unistd::Pid,
     pidfd: OwnedFd,
-    desk: Arc<Desk>,
+    mailbox: Arc<Mailbox>,
     /// The CPU that it is held to.
     cpu: Option<usize>,
     /// The process uses these until it has been reaped.
     _memory: (Box<dyn Send + Sync>, Stack),
 }
 
-struct Desk {
+struct Mailbox {
     state: AtomicU32,
     /// Points to a `&dyn Fn()` while it is busy, or is null while it is starting.
     work: AtomicPtr<()>,
 }
 
-impl Usher {
+impl Starter {
     /// It inherits this thread's seccomp filter.
     pub fn start() -> nix::Result<Self> {
-        let desk = Arc::new(Desk { state: BUSY.into(), work: AtomicPtr::default() });
-        let (own, host) = (desk.clone(), getpid());
+        let mailbox = Arc::new(Mailbox { state: BUSY.into(), work: AtomicPtr::default() });
+        let (own, host) = (mailbox.clone(), getpid());
         let main = Box::new(move || own.serve(host));
         let mut stack = Stack::new();
         // SAFETY: `serve` only makes system calls, and both are kept until the process has been reaped.
         let (pid, pidfd) = unsafe { raw::clone_vm(&*main, &mut stack, libc::CLONE_FILES, 0) }?;
         let pid = nix::unistd::Pid::from_raw(pid);
-        let usher = Self { pid, pidfd, desk, cpu: None, _memory: (main, stack) };
-        usher.desk.wait_while(BUSY);
-        Ok(usher)
+        let starter = Self { pid, pidfd, mailbox, cpu: None, _memory: (main, stack) };
+        starter.mailbox.wait_while(BUSY);
+        Ok(starter)
     }
 
     pub fn is_gone(&self) -> bool {
-        self.desk.state.load(SeqCst) == GONE
+        self.mailbox.state.load(SeqCst) == GONE
     }
 
     /// Has the process do `work`, with every signal blocked and at its default action, and waits.
     ///
     /// # Safety
-    /// `work` must keep to the rules of [`raw`], and this must be the thread that started the usher.
+    /// `work` must keep to the rules of [`raw`], and this must be the thread that started the starter.
     pub unsafe fn run(&mut self, work: &dyn Fn()) -> nix::Result<()> {
         let _ = self.follow_caller();
-        self.desk.work.store(std::ptr::from_ref(&work).cast_mut().cast(), SeqCst);
-        self.desk.state.compare_exchange(IDLE, BUSY, SeqCst, SeqCst).or(Err(Errno::ESRCH))?;
-        let _ = futex::wake(&self.desk.state, Flags::empty(), 1);
-        if self.desk.wait_while(BUSY) == GONE { Err(Errno::ESRCH) } else { Ok(()) }
+        self.mailbox.work.store(std::ptr::from_ref(&work).cast_mut().cast(), SeqCst);
+        self.mailbox.state.compare_exchange(IDLE, BUSY, SeqCst, SeqCst).or(Err(Errno::ESRCH))?;
+        let _ = futex::wake(&self.mailbox.state, Flags::empty(), 1);
+        if self.mailbox.wait_while(BUSY) == GONE { Err(Errno::ESRCH) } else { Ok(()) }
     }
 
     /// The caller is about to sleep, and waking an idle CPU instead is slow.
@@ -85,18 +85,18 @@ impl Usher {
     }
 }
 
-impl Drop for Usher {
+impl Drop for Starter {
     fn drop(&mut self) {
         let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
         let _ = raw::wait_for(&self.pidfd, WaitIdOptions::empty());
     }
 }
 
-impl Desk {
+impl Mailbox {
     fn serve(&self, host: Pid) -> libc::c_int {
         // SAFETY: the state outlives this process, and zero is one of its values.
         let _ = unsafe { syscall(libc::SYS_set_tid_address, [self.state.as_ptr() as usize]) };
-        let _ = rustix::thread::set_name(c"lockgate-usher");
+        let _ = rustix::thread::set_name(c"lockgate-start");
         raw::reset_signal_actions();
         loop {
             // It holds the host's descriptors, so it must not outlive the host. Entering a user

@@ -13,17 +13,16 @@ use nix::libc::{self, c_long, seccomp_notif};
 use nix::sys::stat::Mode;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::family::Family;
-use super::handler::Answer;
-use super::jail::Jail;
-use super::listener::Listener;
-use super::procfs::ProcessFolder;
-use super::raw::errno;
-use super::reach::Standing;
+use crate::confine::family::Family;
+use crate::confine::jail::Jail;
+use crate::confine::landlock::Standing;
+use crate::confine::seccomp::listener::Listener;
+use crate::confine::sys::procfs::ProcessFolder;
+use crate::confine::sys::raw::errno;
 
 /// The caller's other threads can change its memory and its descriptors at any time. So copy each
 /// argument once, and act on the copy.
-pub(crate) struct Call {
+pub(crate) struct Syscall {
     pub number: c_long,
     pub args: [u64; 6],
     /// The calling thread, as the host numbers it.
@@ -32,19 +31,31 @@ pub(crate) struct Call {
     id: u64,
     listener: Arc<Listener>,
     pub(super) family: Arc<Family>,
+    jail: Arc<Jail>,
     caller: OnceCell<nix::Result<ProcessFolder>>,
 }
 
-impl Call {
+impl Syscall {
     pub(super) fn new(
         listener: Arc<Listener>,
         notice: &seccomp_notif,
         name: &'static str,
         family: Arc<Family>,
+        jail: Arc<Jail>,
     ) -> Self {
         let seccomp_notif { id, pid, data, .. } = *notice;
         let caller = OnceCell::new();
-        Self { number: data.nr.into(), args: data.args, pid, name, id, listener, family, caller }
+        Self {
+            number: data.nr.into(),
+            args: data.args,
+            pid,
+            name,
+            id,
+            listener,
+            family,
+            jail,
+            caller,
+        }
     }
 
     /// Such as `ptrace`, for any call that can be refused.
@@ -58,7 +69,7 @@ impl Call {
     }
 
     pub(super) fn jail(&self) -> &Jail {
-        &self.family.jail
+        &self.jail
     }
 
     /// The calling thread's folder in the host's `/proc`.
@@ -144,20 +155,17 @@ impl Call {
         self.jail().view.as_ref().is_some_and(|view| view.hides(path))
     }
 
-    pub(super) fn answer(&self, answer: Answer) {
-        let result = match answer {
-            Answer::Proceed => return self.listener.proceed(self.id),
-            Answer::Later(work) => return self.answer(work(self)),
-            Answer::Return(result) => result.map(|()| 0),
-            Answer::Refuse(errno) => {
-                self.jail().report_refusal(self, errno);
-                Err(errno)
-            }
-            Answer::Descriptor { fd, close_on_exec } => self
-                .listener
-                .add_descriptor(self.id, fd.as_fd(), None, close_on_exec)
-                .map(i64::from),
-        };
+    pub(super) fn proceed(&self) {
+        self.listener.proceed(self.id);
+    }
+
+    pub(super) fn finish(&self, result: nix::Result<i64>) {
         self.listener.finish(self.id, result);
+    }
+
+    /// Has the call return a copy of `fd`.
+    pub(super) fn finish_with(&self, fd: &OwnedFd, close_on_exec: bool) {
+        let number = self.listener.add_descriptor(self.id, fd.as_fd(), None, close_on_exec);
+        self.finish(number.map(i64::from));
     }
 }

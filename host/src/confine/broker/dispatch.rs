@@ -12,15 +12,16 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
-use super::bpf::Action;
-use super::call::Call;
-use super::family::Families;
-use super::filter::Filter;
+use super::brokered::BrokeredJail;
 use super::handler::Answer;
-use super::kernel::drop_privileges;
-use super::listener::Listener;
+use super::syscall::Syscall;
 use crate::base::lock::lock;
 use crate::base::quota::Quota;
+use crate::confine::family::Families;
+use crate::confine::seccomp::bpf::Action;
+use crate::confine::seccomp::filter::Filter;
+use crate::confine::seccomp::listener::Listener;
+use crate::confine::sys::kernel::drop_privileges;
 
 /// Each takes a thread. Beyond this, a call fails with `EAGAIN`.
 const MAX_SLOW_ANSWERS: u64 = 256;
@@ -43,7 +44,7 @@ struct Receiver {
 struct Dispatcher {
     listener: Arc<Listener>,
     filter: Arc<Filter>,
-    families: Arc<Families>,
+    families: Arc<Families<BrokeredJail>>,
     slow_answers: Arc<Quota>,
 }
 
@@ -58,7 +59,7 @@ impl Broker {
     pub fn start(
         listener: Listener,
         filter: Arc<Filter>,
-        families: Arc<Families>,
+        families: Arc<Families<BrokeredJail>>,
         spawner: Pid,
     ) -> io::Result<Self> {
         listener.prefer_one_cpu();
@@ -160,13 +161,13 @@ impl Queue {
 
 impl Dispatcher {
     fn dispatch(&self, notice: &seccomp_notif) {
-        let Some(family) = self.families.of(notice.pid as i32) else {
+        let Some((family, jail)) = self.families.of(notice.pid as i32) else {
             // Its family has ended, so it has been killed.
             return self.listener.finish(notice.id, Err(Errno::ESRCH));
         };
         let name = self.filter.name(notice.data.nr.into());
-        let call = Call::new(self.listener.clone(), notice, name, family);
-        let answer = call.jail().handle(&call);
+        let call = Syscall::new(self.listener.clone(), notice, name, family, jail.jail.clone());
+        let answer = jail.handle(&call);
         let answer = answer.unwrap_or_else(|| match *self.filter.action(call.number, &call.args) {
             Action::Allow => Answer::Proceed,
             Action::Refuse(errno) => Answer::Refuse(errno),
@@ -175,11 +176,11 @@ impl Dispatcher {
             Action::Notify | Action::If(..) => Answer::Return(Err(Errno::ENOSYS)),
         });
         if !matches!(answer, Answer::Later(_)) {
-            return call.answer(answer);
+            return jail.answer(&call, answer);
         }
         let started = self.slow_answers.charge(1).and_then(|charge| {
             let work = move || {
-                call.answer(answer);
+                jail.answer(&call, answer);
                 drop(charge);
             };
             thread::Builder::new().name("lockgate-answer".into()).spawn(work).ok()

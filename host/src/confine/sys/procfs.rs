@@ -7,13 +7,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, openat};
 use nix::sys::stat::Mode;
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 /// The folder of a process or a thread. It stays that one's, even if the number is reused, and
 /// serves as its pidfd for signals.
-pub(super) struct ProcessFolder(OwnedFd);
+pub(crate) struct ProcessFolder(OwnedFd);
 
 /// A file of `Name: value` lines.
-pub(super) struct Fields(String);
+pub(crate) struct Fields(String);
 
 impl ProcessFolder {
     pub fn on_host(pid: i32) -> nix::Result<Self> {
@@ -71,4 +72,8 @@ impl Fields {
         let values = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
         values.split_whitespace().next_back()
     }
+}
+
+pub(crate) fn is_in_proc(file: impl AsFd) -> bool {
+    fstatfs(file).is_ok_and(|fs| fs.filesystem_type() == PROC_SUPER_MAGIC)
 }

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::stat::fstat;
 
-use super::reach::{Area, covers};
 use crate::base::fd;
+use crate::confine::landlock::{Area, covers};
 use crate::policy::{Access, Exclusion};
 
 /// What is mounted over a path. A mount point cannot be renamed, replaced or removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cover {
+pub(crate) enum Cover {
     /// The same file or folder, which only holds it in place.
     Pin,
     ReadOnly,
@@ -23,7 +23,7 @@ pub(super) enum Cover {
 }
 
 #[derive(Default)]
-pub(super) struct Covers {
+pub(crate) struct Covers {
     /// Each folder comes before what is in it.
     pub by_path: BTreeMap<PathBuf, Cover>,
     /// An exclusion that the user asked for, and that only these mounts enforce.

@@ -8,8 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use nix::libc::{self, c_long};
 
-use super::bpf::{self, Action};
-use super::handler::Wanted;
+use super::bpf::{self, Action, Test};
 use super::listener::Listener;
 use super::rules::{self, Rule, Setting};
 
@@ -27,12 +26,33 @@ const KEYED: &[(c_long, usize)] = &[
     (libc::SYS_execveat, 5),
 ];
 
+/// A system call that a handler wants to see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Wanted {
+    number: c_long,
+    test: Option<Test>,
+}
+
+impl Wanted {
+    pub fn all(number: c_long) -> Self {
+        Self { number, test: None }
+    }
+
+    pub fn when(number: c_long, test: Test) -> Self {
+        Self { number, test: Some(test) }
+    }
+
+    pub fn covers(&self, number: c_long, args: &[u64; 6]) -> bool {
+        self.number == number && self.test.as_ref().is_none_or(|test| test.holds(args))
+    }
+}
+
 /// All that a filter depends on. Jails with equal profiles can share one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Profile {
-    pub(super) setting: Setting,
-    pub(super) wanted: Vec<Wanted>,
-    pub(super) reports_refusals: bool,
+    pub(crate) setting: Setting,
+    pub(crate) wanted: Vec<Wanted>,
+    pub(crate) reports_refusals: bool,
 }
 
 pub(crate) struct Filter {
@@ -72,17 +92,17 @@ impl Filter {
         Listener::install(&bpf::program(opening.into_iter().chain(actions), LAST_REVIEWED))
     }
 
-    pub(super) fn hands_over_every_open(&self) -> bool {
+    pub(crate) fn hands_over_every_open(&self) -> bool {
         self.profile.wanted.contains(&Wanted::all(libc::SYS_openat))
     }
 
     /// What becomes of a call that no handler answers.
-    pub(super) fn action(&self, number: c_long, args: &[u64; 6]) -> &Action {
+    pub(crate) fn action(&self, number: c_long, args: &[u64; 6]) -> &Action {
         self.rules.get(&number).map_or(&Action::Allow, |rule| rule.action.given(args))
     }
 
     /// Every call that can be refused has a name here.
-    pub(super) fn name(&self, number: c_long) -> &'static str {
+    pub(crate) fn name(&self, number: c_long) -> &'static str {
         self.rules.get(&number).map_or("unknown", |rule| rule.name)
     }
 }

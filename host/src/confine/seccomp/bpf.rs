@@ -42,14 +42,14 @@ impl Test {
         Self { is_negated: !self.is_negated, ..self }
     }
 
-    pub(super) fn holds(&self, args: &[u64; 6]) -> bool {
+    pub(crate) fn holds(&self, args: &[u64; 6]) -> bool {
         let word = (args[self.word / 2] >> (self.word % 2 * 32)) as u32;
         self.values.contains(&(word & self.mask)) != self.is_negated
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Allow,
     /// The sandbox forbids it.
     Refuse(Errno),
@@ -119,7 +119,7 @@ impl Action {
 
 /// A filter that allows the calls up to `last_known` that have no action. Later ones, and those of
 /// a foreign ABI, which numbers its calls differently, appear not to exist.
-pub(super) fn program(
+pub(crate) fn program(
     actions: impl Iterator<Item = (c_long, Action)>,
     last_known: u32,
 ) -> Vec<sock_filter> {

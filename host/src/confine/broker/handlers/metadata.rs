@@ -14,7 +14,10 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, fchownat};
 
 use crate::base::fd;
-use crate::confine::{Answer, Call, Handler, Wanted, rules};
+use crate::confine::broker::handler::{Answer, Handler};
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::seccomp::filter::Wanted;
+use crate::confine::seccomp::rules;
 
 const NOFOLLOW: u64 = libc::AT_SYMLINK_NOFOLLOW as u64;
 const EMPTY_PATH: u64 = libc::AT_EMPTY_PATH as u64;
@@ -45,12 +48,12 @@ impl Handler for Metadata {
         CALLS.iter().copied().map(Wanted::all).collect()
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         Some(Answer::or_error(|| change(call)))
     }
 }
 
-fn change(call: &Call) -> nix::Result<Answer> {
+fn change(call: &Syscall) -> nix::Result<Answer> {
     let [a, b, c, d, e, _] = call.args;
     #[cfg(target_arch = "x86_64")]
     let cwd = libc::AT_FDCWD as u64;
@@ -113,7 +116,7 @@ fn apply(file: &OwnedFd, change: Change) -> nix::Result<()> {
 }
 
 /// Two times, each in seconds and, if `unit` is given, a fraction in units of that many nanoseconds.
-fn times(call: &Call, address: u64, unit: Option<i64>) -> nix::Result<Change> {
+fn times(call: &Syscall, address: u64, unit: Option<i64>) -> nix::Result<Change> {
     if address == 0 {
         return Ok(Change::Times([TimeSpec::UTIME_NOW; 2]));
     }

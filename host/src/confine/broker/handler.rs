@@ -5,10 +5,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::libc::c_long;
 
-use super::bpf::Test;
-use super::call::Call;
+use super::syscall::Syscall;
+use crate::confine::seccomp::filter::Wanted;
 
 /// Answers, or only observes, some system calls. It runs on the broker's thread, which has no
 /// capabilities and serves a whole team, so anything slow belongs in [`Answer::Later`].
@@ -17,7 +16,7 @@ pub(crate) trait Handler: Send + Sync {
     fn calls(&self) -> Vec<Wanted>;
 
     /// None leaves the call to the next handler, and in the end to the filter's own rule.
-    fn handle(&self, call: &Call) -> Option<Answer>;
+    fn handle(&self, call: &Syscall) -> Option<Answer>;
 
     /// Whether the filter is to hand over all that it forbids, for [`Self::refused`] to hear of.
     fn wants_refusals(&self) -> bool {
@@ -25,14 +24,14 @@ pub(crate) trait Handler: Send + Sync {
     }
 
     /// The filter or a handler has forbidden `call`.
-    fn refused(&self, _call: &Call, _errno: Errno) {}
+    fn refused(&self, _call: &Syscall, _errno: Errno) {}
 }
 
 /// Makes a jail's TCP connections to the outside.
 pub(crate) trait Connector: Send + Sync {
     /// A connected socket, which takes the place of the caller's. This runs on a thread of its own,
-    /// and may block for as long as [`Call::is_waiting`].
-    fn connect(&self, call: &Call, to: SocketAddr) -> nix::Result<OwnedFd>;
+    /// and may block for as long as [`Syscall::is_waiting`].
+    fn connect(&self, call: &Syscall, to: SocketAddr) -> nix::Result<OwnedFd>;
 }
 
 /// What the layers above add to a jail.
@@ -43,27 +42,6 @@ pub(crate) struct Extras {
     pub connector: Option<Arc<dyn Connector>>,
     /// For every child. The policy's own variables override them.
     pub variables: Vec<(String, String)>,
-}
-
-/// A system call that a handler wants to see.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Wanted {
-    pub(super) number: c_long,
-    pub(super) test: Option<Test>,
-}
-
-impl Wanted {
-    pub fn all(number: c_long) -> Self {
-        Self { number, test: None }
-    }
-
-    pub(super) fn when(number: c_long, test: Test) -> Self {
-        Self { number, test: Some(test) }
-    }
-
-    pub(super) fn covers(&self, call: &Call) -> bool {
-        self.number == call.number && self.test.as_ref().is_none_or(|test| test.holds(&call.args))
-    }
 }
 
 pub(crate) enum Answer {
@@ -77,7 +55,7 @@ pub(crate) enum Answer {
     /// The call returns a copy of this descriptor.
     Descriptor { fd: OwnedFd, close_on_exec: bool },
     /// The answer takes time, so it is worked out on a thread of its own.
-    Later(Box<dyn FnOnce(&Call) -> Answer + Send>),
+    Later(Box<dyn FnOnce(&Syscall) -> Answer + Send>),
 }
 
 impl Answer {
@@ -86,7 +64,7 @@ impl Answer {
         work().unwrap_or_else(|errno| Self::Return(Err(errno)))
     }
 
-    pub fn later(work: impl FnOnce(&Call) -> nix::Result<Self> + Send + 'static) -> Self {
+    pub fn later(work: impl FnOnce(&Syscall) -> nix::Result<Self> + Send + 'static) -> Self {
         Self::Later(Box::new(|call| Self::or_error(|| work(call))))
     }
 }

@@ -6,10 +6,12 @@ use nix::errno::Errno;
 use nix::libc::{self, c_int};
 
 use super::{is_caller, relative};
-use crate::confine::bpf::Test;
-use crate::confine::raw::syscall;
-use crate::confine::rules::IOPRIO_WHO_PROCESS;
-use crate::confine::{Answer, Call, Handler, Wanted};
+use crate::confine::broker::handler::{Answer, Handler};
+use crate::confine::broker::syscall::Syscall;
+use crate::confine::seccomp::bpf::Test;
+use crate::confine::seccomp::filter::Wanted;
+use crate::confine::seccomp::rules::IOPRIO_WHO_PROCESS;
+use crate::confine::sys::raw::syscall;
 
 const FORBID: Answer = Answer::Refuse(Errno::EPERM);
 /// More than any of these calls reads: a mask of 32,768 CPUs, or a page of `struct sched_attr`.
@@ -34,7 +36,7 @@ impl Handler for Scheduling {
         [&pid_first[..], &pid_second.map(|number| Wanted::when(number, by_number(1)))].concat()
     }
 
-    fn handle(&self, call: &Call) -> Option<Answer> {
+    fn handle(&self, call: &Syscall) -> Option<Answer> {
         let [first, second, third, ..] = call.args;
         let is_fixed =
             [libc::RLIMIT_CORE as c_int, self.mark_resource].contains(&(second as c_int));
@@ -49,7 +51,7 @@ impl Handler for Scheduling {
     }
 }
 
-fn change(call: &Call, pid: i32) -> nix::Result<Answer> {
+fn change(call: &Syscall, pid: i32) -> nix::Result<Answer> {
     if is_caller(call, pid)? {
         return Ok(Answer::Proceed);
     }

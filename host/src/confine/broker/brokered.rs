@@ -1,0 +1,67 @@
+//! A jail, together with the handlers that answer its system calls.
+
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::handler::{Answer, Extras, Handler};
+use super::handlers;
+use super::syscall::Syscall;
+use crate::base::error::Result;
+use crate::confine::jail::Jail;
+use crate::confine::scratch::Scratch;
+use crate::confine::seccomp::filter::{Profile, Wanted};
+use crate::confine::view::View;
+use crate::policy::{Policy, Rule};
+
+pub(crate) struct BrokeredJail {
+    pub jail: Arc<Jail>,
+    /// What the filter is built from. None if children are not confined.
+    pub profile: Option<Profile>,
+    /// For every child. The policy's own variables override them.
+    pub variables: Vec<(String, String)>,
+    handlers: Vec<(Vec<Wanted>, Arc<dyn Handler>)>,
+}
+
+impl BrokeredJail {
+    /// Its private folders are made in `scratch`.
+    pub fn new(policy: &Policy, rule: &Rule, scratch: &Scratch, extras: Extras) -> Result<Self> {
+        let Extras { handlers: mut all, connector, variables } = extras;
+        let jail = Arc::new(Jail::new(policy, rule, scratch, connector.is_some())?);
+        let Some(setting) = jail.setting().cloned() else {
+            return Ok(Self { jail, profile: None, variables, handlers: Vec::new() });
+        };
+        let has_own_tmp = jail.view.as_ref().is_some_and(View::has_own_tmp);
+        all.extend(handlers::standard(&setting, has_own_tmp, connector));
+        let handlers = Vec::from_iter(all.into_iter().map(|it| (it.calls(), it)));
+        let profile = Profile {
+            setting,
+            wanted: handlers.iter().flat_map(|(wanted, _)| wanted.clone()).collect(),
+            reports_refusals: handlers.iter().any(|(_, handler)| handler.wants_refusals()),
+        };
+        Ok(Self { jail, profile: Some(profile), variables, handlers })
+    }
+
+    /// The answer of the first handler that has one.
+    pub(super) fn handle(&self, call: &Syscall) -> Option<Answer> {
+        let is_wanted = |wanted: &Wanted| wanted.covers(call.number, &call.args);
+        let mut willing = self.handlers.iter().filter(|(wanted, _)| wanted.iter().any(is_wanted));
+        willing.find_map(|(_, handler)| handler.handle(call))
+    }
+
+    /// Lets the caller go on.
+    pub(super) fn answer(&self, call: &Syscall, answer: Answer) {
+        match answer {
+            Answer::Proceed => call.proceed(),
+            Answer::Later(work) => self.answer(call, work(call)),
+            Answer::Return(result) => call.finish(result.map(|()| 0)),
+            Answer::Refuse(errno) => self.refuse(call, errno),
+            Answer::Descriptor { fd, close_on_exec } => call.finish_with(&fd, close_on_exec),
+        }
+    }
+
+    fn refuse(&self, call: &Syscall, errno: Errno) {
+        self.handlers.iter().for_each(|(_, handler)| handler.refused(call, errno));
+        call.finish(Err(errno));
+    }
+}

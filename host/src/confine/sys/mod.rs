@@ -1,0 +1,7 @@
+//! System calls and kernel files that the rest of confinement is built from.
+
+pub(super) mod identity;
+pub(super) mod kernel;
+pub(super) mod procfs;
+pub(crate) mod raw;
+pub(super) mod resident;
