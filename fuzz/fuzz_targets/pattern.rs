@@ -1,6 +1,6 @@
 #![no_main]
 
-#[path = "../../host/src/policy/pattern.rs"]
+#[path = "../../host/src/policy/grant/pattern.rs"]
 mod pattern;
 
 use pattern::Pattern;

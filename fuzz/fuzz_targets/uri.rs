@@ -1,6 +1,6 @@
 #![no_main]
 
-#[path = "../../host/src/policy/uri.rs"]
+#[path = "../../host/src/policy/decide/uri.rs"]
 mod uri;
 
 use uri::Location;

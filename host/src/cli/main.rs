@@ -1,7 +1,7 @@
 //! The `lockgate` command: a thin layer over the library's public API.
 
 // These two are the library's own files, so that they need not be public API.
-#[path = "../policy/limit_table.rs"]
+#[path = "../policy/spec/limit_table.rs"]
 #[macro_use]
 mod limit_table;
 #[path = "../base/printable.rs"]

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::spelling::looks_generated;
-use crate::policy::Launch;
-use crate::policy::given::Pattern;
+use crate::policy::{Launch, Pattern};
 
 /// Up to this many launches that differ only in their operands each get a rule of their own.
 const MAX_EXACT: usize = 3;

@@ -2,8 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::policy::Policy;
-use crate::policy::given::relative;
+use crate::policy::{Policy, relative};
 
 /// Writes paths for a policy file, so that it also works in another checkout.
 pub(super) struct Speller {

@@ -8,8 +8,7 @@ use std::{fmt, io};
 use crate::base::lock::lock;
 use crate::embed::CtxBuilder;
 use crate::gate::{AuditEvent, AuditEventKind};
-use crate::policy::given::relative;
-use crate::policy::{Policy, Request, Verdict};
+use crate::policy::{Policy, Request, Verdict, relative};
 use crate::runtime::Run;
 
 /// A guest chooses how many distinct requests it makes, and how long they are.

@@ -2,64 +2,44 @@
 //!
 //! A [`Policy`] starts with nothing granted. Building it resolves every path and program and holds
 //! them open, so later changes to names on disk cannot redirect a grant.
+//!
+//! `spec` is what a policy says, `grant` is what that was found to name, and `decide` answers requests
+//! from the grants. `path` and `net` do the last two for files and for the network. `review` describes
+//! a policy to the person who checks it.
 
-#[macro_use]
-mod limit_table;
-
-mod builder;
 mod decide;
-mod decide_path;
-mod descendant;
-mod descriptor;
-mod exclusion;
-mod file;
-pub(crate) mod given;
-mod hazards;
-mod limits;
+mod grant;
 pub(crate) mod net;
-mod origin;
 mod path;
-mod pattern;
-mod place;
-#[cfg(feature = "mpi")]
-mod reach;
-mod readings;
-mod request;
-mod resolve;
-mod rule;
-mod run_rule;
+mod review;
 pub(crate) mod spec;
-mod summary;
-pub(crate) mod system;
-mod tolerate;
-mod uri;
-mod walk;
-mod widen;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use builder::PolicyBuilder;
-pub use limits::Limits;
-pub use origin::PolicyError;
-pub use request::{Decision, Expectation, Request, Verdict};
-pub use run_rule::RunRule;
+pub use decide::request::{Decision, Expectation, Request, Verdict};
+pub use review::summary::Grant;
 pub use spec::PrivateView;
-pub use summary::Grant;
+pub use spec::builder::PolicyBuilder;
+pub use spec::limits::Limits;
+pub use spec::origin::PolicyError;
+pub use spec::run_rule::RunRule;
 
+pub(crate) use decide::request::Launch;
+pub(crate) use decide::spelling::{bare_name, find_as_child, relative, with_slash};
 pub(crate) use decide::{GrantedFile, Permit, Ruling};
-pub(crate) use decide_path::PathRuling;
-pub(crate) use descriptor::DescriptorGrant;
-pub(crate) use exclusion::Exclusion;
-pub(crate) use hazards::{overlap, real_path};
-pub(crate) use origin::Origin;
-pub(crate) use path::{Access, PathGrant};
-pub(crate) use place::{Folder, Found, Place, file_type};
-pub(crate) use readings::{Operation, PathRequest, Start};
-pub(crate) use request::Launch;
-pub(crate) use rule::Rule;
-pub(crate) use system::{CHILD_PATH, system_grants};
+pub(crate) use grant::descriptor::DescriptorGrant;
+pub(crate) use grant::pattern::Pattern;
+pub(crate) use grant::rule::Rule;
+pub(crate) use grant::system::{CHILD_PATH, READ_WITH_CPU_INFO, system_grants};
+pub(crate) use path::decide::PathRuling;
+pub(crate) use path::exclusion::Exclusion;
+pub(crate) use path::grant::{Access, PathGrant};
+pub(crate) use path::place::{Folder, Found, Place, file_type};
+pub(crate) use path::readings::{Operation, PathRequest, Start};
+pub(crate) use path::real::{overlap, real_path};
+pub(crate) use spec::origin::Origin;
 
 use crate::base::wording::Wording;
 
@@ -77,7 +57,7 @@ struct Resolved {
     /// For children alone.
     executable: Vec<PathGrant>,
     exclusions: Vec<Exclusion>,
-    guarded: Arc<place::Guarded>,
+    guarded: Arc<path::place::Guarded>,
     descriptors: BTreeMap<u32, DescriptorGrant>,
     net: Vec<net::NetGrant>,
     rules: Vec<Arc<Rule>>,
@@ -159,6 +139,14 @@ impl Policy {
         self.0.paths.iter()
     }
 
+    pub(crate) fn run_rules(&self) -> &[Arc<Rule>] {
+        &self.0.rules
+    }
+
+    pub(crate) fn shell_rule(&self) -> Option<&Arc<Rule>> {
+        self.0.shell.as_ref()
+    }
+
     pub(crate) fn exclusions(&self) -> &[Exclusion] {
         &self.0.exclusions
     }
@@ -168,7 +156,7 @@ impl Policy {
         let exclusion = Exclusion::new(Access::Write, folder, self.cwd(), Origin::new(what))?;
         let mut resolved = Resolved::clone(&self.0);
         resolved.exclusions.push(Exclusion { is_required: false, ..exclusion });
-        resolved.guarded = exclusion::guarded(&resolved.exclusions);
+        resolved.guarded = path::exclusion::guarded(&resolved.exclusions);
         Ok(Self(resolved.into()))
     }
 

@@ -5,8 +5,7 @@ mod host;
 pub(crate) use host::{Destination, Host, LOCALHOST, LOOPBACK, Scope, canonical};
 
 use super::decide::Ruling;
-use super::origin::{Origin, PolicyError};
-use super::{Decision, Policy, Resolved, Rule, Verdict};
+use super::{Decision, Origin, Policy, PolicyError, Resolved, Rule, Verdict};
 use crate::base::text;
 
 const FORMS: &str = "write HOST[:PORT], as in example.com:443, *.example.com, 10.0.0.5:5432, \

@@ -17,9 +17,9 @@ use crate::base::lock::lock;
 use crate::base::{fd, text};
 use crate::confine::{Answer, Handler, Syscall, Wanted};
 use crate::gate::{AuditEventKind, Auditor, Child};
-use crate::policy::given::relative;
-use crate::policy::system::READ_WITH_CPU_INFO;
-use crate::policy::{Access, Decision, Policy, Request, Rule, Verdict, real_path};
+use crate::policy::{
+    Access, Decision, Policy, READ_WITH_CPU_INFO, Request, Rule, Verdict, real_path, relative,
+};
 
 /// After this many distinct requests it forgets them all, and may report some a second time.
 const MAX_REMEMBERED: usize = 1 << 16;

@@ -9,9 +9,10 @@ use super::Lesson;
 use crate::learn::edit;
 use crate::learn::paths::{LearnedPath, suffices};
 use crate::learn::trace::Use;
-use crate::policy::given::{bare_name, find_as_child, with_slash};
 use crate::policy::net::{Destination, Host, LOCALHOST, LOOPBACK, Scope};
-use crate::policy::{Access, Request, Rule, Verdict, real_path};
+use crate::policy::{
+    Access, Request, Rule, Verdict, bare_name, find_as_child, real_path, with_slash,
+};
 
 const PATH_KEYS: [Access; 5] =
     [Access::Read, Access::List, Access::Map, Access::Write, Access::Execute];

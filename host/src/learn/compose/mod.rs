@@ -15,8 +15,9 @@ use super::spelling::{Speller, looks_generated};
 use super::trace::{Record, Use, with_path};
 use crate::base::text;
 use crate::gate::AuditEventKind;
-use crate::policy::given::{bare_name, with_slash};
-use crate::policy::{Access, PathGrant, Policy, Request, Rule, Verdict, real_path};
+use crate::policy::{
+    Access, PathGrant, Policy, Request, Rule, Verdict, bare_name, real_path, with_slash,
+};
 
 /// How a decision names an approval. What only a hook allowed was not given, and is not learned.
 const APPROVED: &str = "approved";

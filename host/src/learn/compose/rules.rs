@@ -7,8 +7,7 @@ use toml_edit::{ArrayOfTables, Item, Table};
 use super::Lesson;
 use crate::learn::paths::Paths;
 use crate::learn::{edit, launches};
-use crate::policy::given::{Pattern, with_slash};
-use crate::policy::{Request, Rule};
+use crate::policy::{Pattern, Request, Rule, with_slash};
 
 impl Lesson<'_> {
     /// Adds a table for each way in which the guest used `rule`, unless the file has one that fits.

@@ -1,16 +1,25 @@
 //! What a policy says, before any of it is looked up on disk. A file deserializes into this, the
 //! builder and so the flags fill it, and it serializes back to a file of format version 1.
 
+#[macro_use]
+mod limit_table;
+
+pub(super) mod builder;
+mod file;
+pub(super) mod limits;
+pub(super) mod origin;
+pub(super) mod run_rule;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::limits::LimitsSpec;
-use super::origin::Stated;
+use limits::LimitsSpec;
+use origin::Stated;
 
-pub(super) const VERSION: i64 = 1;
+pub(crate) const VERSION: i64 = 1;
 
 pub(crate) type List<T> = Vec<Stated<T>>;
 

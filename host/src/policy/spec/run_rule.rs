@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
-use super::pattern::Pattern;
-use super::spec::RuleSpec;
+use super::RuleSpec;
 use crate::base::text;
+use crate::policy::grant::pattern::Pattern;
 
 /// Lets a guest start one program: a policy file's `[[run]]` table.
 ///
@@ -13,7 +13,7 @@ use crate::base::text;
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct RunRule(pub(super) RuleSpec);
+pub struct RunRule(pub(crate) RuleSpec);
 
 impl RunRule {
     /// Allows `program`, with any arguments. A name with no `/` is looked up in this process's `PATH`,
@@ -104,7 +104,7 @@ impl RunRule {
 
 impl RuleSpec {
     /// The value of the `--allow-run` that comes closest to this rule.
-    pub(super) fn flag_value(&self) -> String {
+    pub(crate) fn flag_value(&self) -> String {
         let program = self.program.iter().map(|program| program.value.to_string_lossy());
         let program = program.map(|program| shell_words::quote(&program).into_owned());
         let args = self.args.iter().flat_map(|args| &args.value).map(|arg| match &**arg {

@@ -1,6 +1,12 @@
 //! The decision point. An allowance comes with the very descriptors that were checked, and callers
 //! use those, never the name again.
 
+mod descendant;
+pub(super) mod request;
+pub(super) mod spelling;
+mod tolerate;
+mod uri;
+
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,12 +14,12 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use rustix::fs::OFlags;
 
-use super::uri::Location;
-use super::{
+use crate::base::text;
+use crate::policy::{
     Access, Decision, DescriptorGrant, Launch, PathRequest, PathRuling, Place, Policy, Request,
     Resolved, Rule, RunRule,
 };
-use crate::base::text;
+use uri::Location;
 
 /// A decision, and what it gives access to if it is an allowance.
 pub(crate) struct Ruling<T> {
@@ -87,6 +93,15 @@ impl Policy {
         launch: &Launch<'_>,
     ) -> Ruling<Permit> {
         self.0.launch_under(rule, launch)
+    }
+
+    /// The number in a request for `fd:///N`.
+    pub(crate) fn descriptor_of(request: &Request) -> Option<u32> {
+        let (Request::Read(uri) | Request::Write(uri) | Request::Map(uri)) = request else {
+            return None;
+        };
+        let Ok(Location::Descriptor(number)) = Location::parse(uri) else { return None };
+        Some(number)
     }
 
     /// The path that `uri` names, if it names one.

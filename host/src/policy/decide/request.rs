@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::uri::Location;
-use super::{Access, Origin, PolicyError};
 use crate::base::text;
+use crate::policy::{Access, Origin, PolicyError};
 
 /// Something that a guest asks for. It prints as the words that `lockgate check` takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +69,7 @@ impl Request {
         Self::parse_at(words, &Origin::new(text::words(words)))
     }
 
-    pub(super) fn parse_at<S: AsRef<str>>(
+    pub(crate) fn parse_at<S: AsRef<str>>(
         words: &[S],
         origin: &Origin,
     ) -> Result<Self, PolicyError> {
@@ -141,7 +141,7 @@ impl Request {
                 Location::parse(uri).err()
             }
             Self::Run { .. } | Self::Shell { .. } | Self::CpuInfo | Self::Team(_) => None,
-            Self::Net(address) => super::net::malformation(address),
+            Self::Net(address) => crate::policy::net::malformation(address),
             Self::Exec(_) | Self::Call(_) => None,
         }
     }
@@ -230,11 +230,11 @@ impl Decision {
         }
     }
 
-    pub(super) fn by(self, rule: &Origin) -> Self {
+    pub(crate) fn by(self, rule: &Origin) -> Self {
         Self { rule: rule.to_string(), ..self }
     }
 
-    pub(super) fn granted_by(self, remedy: impl Into<String>) -> Self {
+    pub(crate) fn granted_by(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 }

@@ -4,9 +4,9 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::origin::{Origin, PolicyError};
 use super::place::{Guarded, identity};
-use super::{Access, PathGrant};
+use crate::policy::spec::origin::{Origin, PolicyError};
+use crate::policy::{Access, PathGrant};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Exclusion {
@@ -23,7 +23,7 @@ pub(crate) struct Exclusion {
 }
 
 impl Exclusion {
-    pub(super) fn new(
+    pub fn new(
         denied: Access,
         typed: &Path,
         base: &Path,
@@ -41,7 +41,7 @@ impl Exclusion {
     }
 }
 
-pub(super) fn guarded(exclusions: &[Exclusion]) -> Arc<Guarded> {
+pub(crate) fn guarded(exclusions: &[Exclusion]) -> Arc<Guarded> {
     let paths = exclusions.iter().flat_map(Exclusion::guarded_paths).flat_map(|it| it.ancestors());
     let identify = |path: &Path| Some((identity(&rustix::fs::lstat(path).ok()?), path.to_owned()));
     let mut guarded = Guarded::from_iter(paths.filter_map(identify));

@@ -1,12 +1,12 @@
 //! Where write grants reach things that must not change.
 
 use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::SFlag;
 
-use super::{Access, Origin, Policy, PolicyError};
 use crate::base::{fd, text};
+use crate::policy::{Access, Origin, Policy, PolicyError, overlap, real_path};
 
 impl Policy {
     /// Everything that the guest or one of its children can write, with the grant behind it.
@@ -115,33 +115,4 @@ impl Policy {
         }
         warnings
     }
-}
-
-pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
-    a.starts_with(b) || b.starts_with(a)
-}
-
-/// `path` with no links and no `..`, as it would be if its missing folders were made.
-pub(crate) fn real_path(path: &Path) -> PathBuf {
-    /// A link that leads nowhere is followed by its text. Linux gives up after this many.
-    const MAX_LINKS: u32 = 40;
-    fn resolve(path: &Path, links_left: &mut u32) -> PathBuf {
-        let mut real = PathBuf::new();
-        for part in path.components() {
-            if part == Component::ParentDir {
-                _ = real.pop()
-            } else {
-                real.push(part)
-            }
-            if *links_left > 0
-                && let Ok(target) = real.read_link()
-            {
-                *links_left -= 1;
-                real = resolve(&real.with_file_name(target), links_left);
-            }
-        }
-        real
-    }
-    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    absolute.canonicalize().unwrap_or_else(|_| resolve(&absolute, &mut { MAX_LINKS }))
 }

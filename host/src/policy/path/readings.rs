@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use smallvec::SmallVec;
 
-use super::path::{bytes, strip_name};
+use super::grant::{bytes, strip_name};
 use super::place::{Folder, Found, identity};
 use super::walk::{End, Exit, Walk};
-use super::{Access, PathGrant, Resolved};
+use crate::policy::{Access, PathGrant, Resolved};
 
 /// What a guest wants to do with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

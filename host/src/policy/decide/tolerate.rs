@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::descendant::find_as_child;
-use super::net::Destination;
-use super::{Policy, Request, real_path};
+use super::spelling::find_as_child;
+use crate::policy::net::Destination;
+use crate::policy::{Policy, Request, real_path};
 
 impl Policy {
     /// Whether `tolerate` names this request. For a file, `real` is where that is.

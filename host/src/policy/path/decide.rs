@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, OFlags, statat};
 use rustix::io::Errno;
 
-use super::path::{bytes, is_within};
+use super::grant::{bytes, is_within};
 use super::place::{Found, Place, identity, pin_beneath};
 use super::readings::{Choice, Operation, PathRequest, Reading, Start, names_in};
 use super::walk::{End, Exit};
-use super::{Access, Decision, Exclusion, PathGrant, Policy, Resolved, real_path};
 use crate::base::{fd, text};
+use crate::policy::{Access, Decision, Exclusion, PathGrant, Policy, Resolved, real_path};
 
 pub(crate) struct PathRuling {
     pub decision: Decision,
@@ -79,7 +79,7 @@ impl Policy {
 }
 
 impl Resolved {
-    pub(super) fn path(&self, request: &PathRequest<'_>) -> PathRuling {
+    pub fn path(&self, request: &PathRequest<'_>) -> PathRuling {
         let (best, other) = match self.choose_reading(request) {
             Choice::Best(best, other) => (best, other),
             Choice::Ambiguous(a, b) => {
@@ -241,7 +241,7 @@ impl Resolved {
         covering.min_by_key(|grant| std::cmp::Reverse(bytes(&grant.real).len()))
     }
 
-    pub(super) fn exclusion_of(&self, access: Access, real: &Path) -> Option<&Exclusion> {
+    pub fn exclusion_of(&self, access: Access, real: &Path) -> Option<&Exclusion> {
         let applies = |it: &&Exclusion| it.denied == Access::Read || access == Access::Write;
         self.exclusions.iter().filter(applies).find(|exclusion| is_within(real, &exclusion.real))
     }
@@ -265,7 +265,7 @@ impl Refusal {
 }
 
 impl Exclusion {
-    pub(super) fn denial(&self) -> Decision {
+    pub fn denial(&self) -> Decision {
         let reason = if self.denied == Access::Read { "it is excluded" } else { "it is read-only" };
         Decision::deny(reason).by(&self.origin)
     }

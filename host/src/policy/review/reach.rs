@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::hazards::{overlap, real_path};
-use super::{Access, Policy};
+use crate::policy::{Access, Policy, overlap, real_path};
 
 impl Policy {
     /// The grant, if any, under which the guest or a child could open `path`, or something beneath

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::SFlag;
 use nix::unistd::{AccessFlags, eaccess};
 
-use super::net::NetGrant;
-use super::origin::{Sources, Stated};
 use super::pattern::Pattern;
-use super::spec::RuleSpec;
-use super::{Access, CHILD_PATH, Origin, PathGrant, PolicyError, RunRule};
 use crate::base::{fd, text};
+use crate::policy::net::NetGrant;
+use crate::policy::spec::RuleSpec;
+use crate::policy::spec::origin::{Sources, Stated};
+use crate::policy::{Access, CHILD_PATH, Origin, PathGrant, PolicyError, RunRule, real_path};
 
 /// A [`RunRule`] with its program and paths resolved and held.
 #[derive(Clone, Debug)]
@@ -27,9 +27,9 @@ pub(crate) struct Rule {
     pub absolute: PathBuf,
     pub is_script: bool,
     pub args: Vec<String>,
-    pub(super) pattern: Pattern,
+    pub(crate) pattern: Pattern,
     /// Such as a script, which would be another file in another working directory.
-    pub(super) names_relative_file: bool,
+    pub(crate) names_relative_file: bool,
     pub dir: Option<PathGrant>,
     pub paths: Vec<PathGrant>,
     pub env: BTreeMap<String, String>,
@@ -42,7 +42,7 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(super) fn new(
+    pub(crate) fn new(
         rule: &RuleSpec,
         base: &Path,
         sources: &Sources,
@@ -133,7 +133,7 @@ impl Rule {
     }
 
     /// Finds each program as a child would. One that is not there yet may be built later.
-    pub(super) fn may_run(
+    pub(crate) fn may_run(
         programs: &[Stated<PathBuf>],
         base: &Path,
         sources: &Sources,
@@ -146,7 +146,7 @@ impl Rule {
                     sources.origin(program, "may-run", &text::path(&program.value)).error(cause)
                 })?,
             };
-            Ok(super::real_path(&found))
+            Ok(real_path(&found))
         };
         programs.iter().map(find).collect()
     }
@@ -161,7 +161,7 @@ impl Rule {
     }
 }
 
-pub(super) fn check_variable(name: &str, value: &str, origin: &Origin) -> Result<(), PolicyError> {
+pub(crate) fn check_variable(name: &str, value: &str, origin: &Origin) -> Result<(), PolicyError> {
     if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
         let name = text::word(name);
         return Err(

@@ -3,13 +3,14 @@ use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use super::file;
 use super::origin::{Origin, PolicyError, Sources};
-use super::resolve::Input;
-use super::spec::{Renaming, Spec, Variables};
-use super::{
-    Access, Expectation, Limits, Policy, PrivateView, Request, Resolved, RunRule, Verdict, file,
-};
+use super::{Renaming, Spec, Variables};
 use crate::base::wording::Wording;
+use crate::policy::grant::resolve::Input;
+use crate::policy::{
+    Access, Expectation, Limits, Policy, PrivateView, Request, Resolved, RunRule, Verdict,
+};
 
 type LimitChange = Box<dyn FnOnce(&mut Limits) + Send>;
 

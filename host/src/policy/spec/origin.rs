@@ -35,7 +35,7 @@ impl<T: Serialize> Serialize for Stated<T> {
 }
 
 /// Turns the places in one spec into origins.
-pub(super) enum Sources {
+pub(crate) enum Sources {
     File { name: String, newlines: Vec<usize> },
     Code(Wording),
 }
@@ -96,12 +96,12 @@ impl Origin {
         &self.in_errors
     }
 
-    pub(super) fn error(&self, cause: impl fmt::Display) -> PolicyError {
+    pub(crate) fn error(&self, cause: impl fmt::Display) -> PolicyError {
         let message = format!("{}: {}", self.in_errors, text::escaped(&cause.to_string()));
         PolicyError { message, source: None }
     }
 
-    pub(super) fn os_error(&self, message: impl fmt::Display, source: io::Error) -> PolicyError {
+    pub(crate) fn os_error(&self, message: impl fmt::Display, source: io::Error) -> PolicyError {
         PolicyError { source: Some(source.into()), ..self.error(message) }
     }
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::sys::stat::SFlag;
 
-use super::{Origin, PolicyError};
 use crate::base::{fd, text};
+use crate::policy::{Origin, PolicyError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -88,7 +88,7 @@ impl PathGrant {
         Ok(Self { access, name, spellings, is_renamed, real, held: held.into(), is_dir, origin })
     }
 
-    pub(super) fn folder_only(self) -> Result<Self, PolicyError> {
+    pub fn folder_only(self) -> Result<Self, PolicyError> {
         if self.is_dir { Ok(self) } else { Err(self.origin.error("it is not a folder")) }
     }
 
@@ -104,7 +104,7 @@ impl PathGrant {
     }
 
     /// Whether `path` starts with one of this grant's names.
-    pub(super) fn is_spelled_in(&self, path: &Path) -> bool {
+    pub fn is_spelled_in(&self, path: &Path) -> bool {
         self.spellings.iter().any(|name| name.has_root() && path.starts_with(name))
     }
 }

@@ -13,9 +13,9 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, fstat, openat, readlinkat, statat};
 use rustix::io::{Errno, Result};
 
-use super::path::{bytes, is_within, strip_name};
+use super::grant::{bytes, is_within, strip_name};
 use super::place::{Folder, Found, LOOK, Place, file_type, identity, pin_beneath};
-use super::{Access, PathGrant, Resolved};
+use crate::policy::{Access, PathGrant, Resolved};
 
 /// Linux's own limits.
 const MAX_LINKS: u32 = 40;

@@ -13,7 +13,7 @@ macro_rules! define_limits {
         $field:ident: $type:ty = $default:expr, $unit:ty, $key:literal, $flag:literal, $help:literal;
     )*) => {
         /// How much a guest may use. Change them with
-        /// [`PolicyBuilder::limits`](super::PolicyBuilder::limits).
+        /// [`PolicyBuilder::limits`](crate::policy::PolicyBuilder::limits).
         ///
         /// The `child_` limits are rlimits, so each process that a guest starts has its own. Where
         /// one is none, a child inherits the host's. The type's largest value means unlimited.
@@ -48,7 +48,7 @@ macro_rules! define_limits {
         }
 
         impl LimitsSpec {
-            pub(super) fn apply(
+            pub(crate) fn apply(
                 &self,
                 limits: &mut Limits,
                 sources: &Sources,
@@ -81,4 +81,34 @@ fn write<U: Unit>(value: &U::Value) -> toml::Value {
         _ if U::parse(&text).as_ref() == Ok(value) => text.into(),
         _ => number.to_string().into(),
     }
+}
+
+macro_rules! define_changed {
+    ($(
+        $(#[$doc:meta])*
+        $field:ident: $type:ty = $default:expr, $unit:ty, $key:literal, $flag:literal, $help:literal;
+    )*) => {
+        impl Limits {
+            /// Those that differ from their defaults, as a policy file states them.
+            pub(crate) fn changed(&self) -> Vec<(&'static str, toml::Value)> {
+                let default = Self::default();
+                let all = [$(
+                    (self.$field != default.$field)
+                        .then(|| Some(($key, exact_value::<$unit>(&self.$field)?))),
+                )*];
+                all.into_iter().flatten().flatten().collect()
+            }
+        }
+    };
+}
+with_limit_table!(define_changed);
+
+fn exact_value<U: Unit>(value: &U::Value) -> Option<toml::Value> {
+    let (number, text) = U::describe(value)?;
+    Some(match number.as_i64() {
+        Some(count) if U::NAME == "N" => count.into(),
+        _ if U::parse(&text).as_ref() == Ok(value) => text.into(),
+        // The readable form of this size is rounded.
+        _ => format!("{number}B").into(),
+    })
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
 use nix::sys::stat::SFlag;
 
-use super::{Access, Origin, PolicyError};
 use crate::base::fd;
+use crate::policy::{Access, Origin, PolicyError};
 
 #[derive(Clone, Debug)]
 pub(crate) struct DescriptorGrant {
@@ -17,7 +17,7 @@ pub(crate) struct DescriptorGrant {
 }
 
 impl DescriptorGrant {
-    pub(super) fn new(fd: OwnedFd, origin: Origin) -> Result<Self, PolicyError> {
+    pub(crate) fn new(fd: OwnedFd, origin: Origin) -> Result<Self, PolicyError> {
         let flags = fd::status_flags(&fd).map_err(|errno| origin.error(errno.desc()))?;
         if flags.contains(OFlag::O_PATH) || fd::is(&fd, SFlag::S_IFDIR) {
             return Err(

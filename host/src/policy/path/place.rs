@@ -27,7 +27,7 @@ pub(crate) fn file_type(stat: &Stat) -> FileType {
 
 /// The real path of each exclusion, and of each folder and link that leads to one. A hard link, a
 /// bind mount or a filesystem that ignores case can give them other names.
-pub(super) type Guarded = HashMap<Identity, PathBuf>;
+pub(crate) type Guarded = HashMap<Identity, PathBuf>;
 
 #[derive(Debug)]
 pub(crate) enum Found {

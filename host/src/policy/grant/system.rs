@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Origin, PathGrant, Policy, Rule, RunRule};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::policy::{Access, Origin, PathGrant, Policy, Rule, RunRule};
 
 pub(crate) const CHILD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 

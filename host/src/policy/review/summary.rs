@@ -1,7 +1,7 @@
 //! A policy spelled out for a reviewer.
 
-use super::{Access, Decision, Origin, PathGrant, Policy, Rule, system_grants};
 use crate::base::text;
+use crate::policy::{Access, Decision, Origin, PathGrant, Policy, Rule, system_grants};
 
 /// One thing that a policy makes reachable. Its text is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,15 +5,18 @@ use std::env::{self, VarError};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::exclusion::{Exclusion, guarded};
-use super::origin::{Origin, PolicyError, Sources, Stated};
 use super::rule::check_variable;
-use super::spec::{Renaming, Spec, Variables};
-use super::{Access, DescriptorGrant, Expectation, PathGrant, Request, Resolved, Rule, Verdict};
 use crate::base::{sys, text};
+use crate::policy::net::NetGrant;
+use crate::policy::path::exclusion::{Exclusion, guarded};
+use crate::policy::spec::origin::{Origin, PolicyError, Sources, Stated};
+use crate::policy::spec::{Renaming, Spec, Variables};
+use crate::policy::{
+    Access, DescriptorGrant, Expectation, PathGrant, Request, Resolved, Rule, Verdict,
+};
 
 /// One spec, and what it is read against.
-pub(super) struct Input<'a> {
+pub(crate) struct Input<'a> {
     pub spec: &'a Spec,
     pub sources: &'a Sources,
     /// Where relative paths start.
@@ -32,7 +35,7 @@ impl Input<'_> {
 
 impl Resolved {
     /// `handed` holds descriptors that were given in code. Any other is one that was inherited.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         input: &Input<'_>,
         mut handed: BTreeMap<u32, OwnedFd>,
@@ -54,7 +57,7 @@ impl Resolved {
         }
         for grant in &spec.net {
             let origin = sources.origin(grant, "net", &text::word(&grant.value));
-            self.net.push(super::net::NetGrant::new(&grant.value, origin)?);
+            self.net.push(NetGrant::new(&grant.value, origin)?);
         }
         for rule in &spec.run {
             if rule.value.program.is_none() {

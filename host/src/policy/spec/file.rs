@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::origin::{Origin, PolicyError, Sources};
-use super::spec::{Spec, VERSION};
+use super::{Spec, VERSION};
 use crate::base::text;
 
 const MAX_BYTES: usize = 1 << 20;

@@ -3,9 +3,11 @@
 
 use std::path::Path;
 
-use super::{Access, CHILD_PATH, Decision, PathGrant, Policy, Resolved, Rule, Verdict};
-use super::{real_path, system_grants};
+use super::spelling::{bare_name, find_as_child, with_slash};
 use crate::base::text;
+use crate::policy::{
+    Access, Decision, Exclusion, PathGrant, Policy, Resolved, Rule, Verdict, system_grants,
+};
 
 impl Policy {
     /// The grant that gives the children of `rule` this access to a real path. The system's own paths
@@ -36,7 +38,7 @@ impl Policy {
     }
 
     pub(crate) fn exclusion_denial(&self, access: Access, real: &Path) -> Option<Decision> {
-        self.0.exclusion_of(access, real).map(super::Exclusion::denial)
+        self.0.exclusion_of(access, real).map(Exclusion::denial)
     }
 }
 
@@ -52,7 +54,7 @@ impl Rule {
 
 impl Resolved {
     /// It is allowed if the descendants of the shell, or of any rule, may start it.
-    pub(super) fn exec(&self, program: &str) -> Decision {
+    pub(crate) fn exec(&self, program: &str) -> Decision {
         let typed = Path::new(program);
         let real = find_as_child(typed, &self.cwd);
         let system = system_grants(false);
@@ -60,7 +62,7 @@ impl Resolved {
             let grants =
                 self.paths.iter().chain(&self.executable).chain(&rule.paths).chain(&system);
             let grant = grants.chain([&rule.program]).find(|it| covers(it, Access::Execute, &real));
-            let excluded = self.exclusion_of(Access::Execute, &real).map(super::Exclusion::denial);
+            let excluded = self.exclusion_of(Access::Execute, &real).map(Exclusion::denial);
             match (excluded, grant) {
                 (Some(denial), _) => denial,
                 (None, None) => Decision::no_grant(Access::Execute, typed),
@@ -76,7 +78,7 @@ impl Resolved {
         })
     }
 
-    pub(super) fn call(&self, name: &str) -> Decision {
+    pub(crate) fn call(&self, name: &str) -> Decision {
         Decision::refused_call(name)
     }
 }
@@ -113,34 +115,4 @@ fn covers(grant: &PathGrant, access: Access, real: &Path) -> bool {
         _ => grant.access.includes(access),
     };
     is_enough && real.starts_with(&grant.real)
-}
-
-/// The real path of the program that a child in `folder` would start by this name.
-pub(crate) fn find_as_child(typed: &Path, folder: &Path) -> std::path::PathBuf {
-    let is_bare = !typed.as_os_str().as_encoded_bytes().contains(&b'/');
-    let mut in_path = std::env::split_paths(CHILD_PATH).map(|folder| folder.join(typed));
-    real_path(&in_path.find(|path| is_bare && path.is_file()).unwrap_or_else(|| folder.join(typed)))
-}
-
-/// The last part of `path`, if that alone leads a child to the program at `real`.
-pub(crate) fn bare_name<'a>(path: &'a Path, real: &Path) -> Option<&'a str> {
-    let name = path.file_name()?;
-    let found = find_as_child(name.as_ref(), Path::new("/dev/null"));
-    name.to_str().filter(|_| found == real)
-}
-
-/// A path that cannot be taken for a name to look up.
-pub(crate) fn with_slash(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.contains('/') { text.into() } else { format!("./{text}") }
-}
-
-/// `path` from `folder` if it is beneath it, in a form that cannot be taken for a URI.
-pub(crate) fn relative(path: &Path, folder: &Path) -> String {
-    let text = path.strip_prefix(folder).unwrap_or(path).to_string_lossy();
-    match text.split('/').next() {
-        _ if text.is_empty() => ".".into(),
-        Some(first) if first.contains(':') => format!("./{text}"),
-        _ => text.into(),
-    }
 }

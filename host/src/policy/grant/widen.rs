@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::exclusion::guarded;
-use super::{Access, PathGrant, Policy, Resolved, Rule};
+use crate::policy::path::exclusion::guarded;
+use crate::policy::{Access, PathGrant, Policy, Resolved, Rule};
 
 impl Policy {
     /// This policy with the paths, addresses, programs and exclusions of `extra` too. Its limits,

@@ -1,0 +1,8 @@
+//! What a spec was found to name: descriptors, programs and the system's own paths, all held open.
+
+pub(super) mod descriptor;
+pub(super) mod pattern;
+pub(super) mod resolve;
+pub(super) mod rule;
+pub(super) mod system;
+mod widen;
