@@ -6,9 +6,8 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
 use crate::base::lock::lock;
-use crate::policy::{Origin, Permit, Policy, Request, Rule, Ruling, RunRule, overlap};
+use crate::policy::{Origin, Policy, Request, Rule, RunRule, overlap};
 
-pub(super) const RULE: &str = "approved";
 /// A guest that has had this many answers remembered gets to ask no more.
 const MAX_QUESTIONS: usize = 256;
 
@@ -21,7 +20,8 @@ pub enum Approval {
     /// Allows this request, and the same one whenever this guest repeats it.
     Allow,
     /// Allows this request this one time. If it starts a program, that program also gets the paths
-    /// and addresses that the policy here grants.
+    /// and addresses that the policy here grants. The policy's exclusions hold for the request, and
+    /// for that program.
     Once(Policy),
     /// Allows this request, and adds the paths, addresses, programs and exclusions of the policy here
     /// for every guest that shares the hook: the workers of a run, or a plugin for all of its life.
@@ -60,14 +60,24 @@ pub(crate) struct Approvals {
     approver: Approver,
     /// What no approval may make writable: mapped files and the code cache.
     protected: Arc<[PathBuf]>,
-    /// Held while a question is open, so that each is asked once.
+    /// The lasting answers. Its lock is held while a question is open, so that each is asked once.
     answers: tokio::sync::Mutex<HashMap<Request, bool>>,
-    /// Kept, because each new rule costs its children a new sandbox.
+    /// The rules of launches that were approved for good. Each new rule would need a new jail.
     rules: Mutex<HashMap<Request, Arc<Rule>>>,
 }
 
 /// A yes, with any grants that are for this one use.
 pub(super) struct Approved(Option<Policy>);
+
+impl Approved {
+    /// The policy under which the approved request goes ahead.
+    pub fn applied_to(&self, policy: Policy) -> Policy {
+        match &self.0 {
+            Some(extra) => policy.widened(extra),
+            None => policy,
+        }
+    }
+}
 
 impl Approvals {
     pub fn new(approver: Approver, protected: Arc<[PathBuf]>) -> Self {
@@ -128,29 +138,24 @@ impl Approvals {
         let rule = match launch.program {
             Some(program) => {
                 let rule = names.fold(RunRule::exactly(program, launch.args), RunRule::guest_env);
-                Rule::implicit(&rule, policy.cwd(), Origin::new(RULE))
+                Rule::implicit(&rule, policy.cwd(), Origin::approval())
             }
-            None => Rule::shell(names.cloned().collect(), Origin::new(RULE)),
+            None => Rule::shell(names.cloned().collect(), Origin::approval()),
         };
         rule.ok().map(Arc::new)
     }
 
-    pub(super) fn launch(
+    /// The rule to start under, once `request` has been approved. `rule` came from
+    /// [`rule_for`](Self::rule_for).
+    pub(super) fn adopt(
         &self,
-        policy: &Policy,
         request: &Request,
         rule: Arc<Rule>,
-        Approved(extra): Approved,
-    ) -> Option<Ruling<Permit>> {
-        let launch = request.launch()?;
-        Some(match extra {
-            Some(extra) => {
-                policy.widened(&extra).decide_launch_under(&extra.attached_to(&rule), &launch)
-            }
-            None => {
-                lock(&self.rules).insert(request.clone(), rule.clone());
-                policy.decide_launch_under(&rule, &launch)
-            }
-        })
+        approved: &Approved,
+    ) -> Arc<Rule> {
+        match &approved.0 {
+            Some(extra) => extra.attached_to(&rule),
+            None => lock(&self.rules).entry(request.clone()).or_insert(rule).clone(),
+        }
     }
 }

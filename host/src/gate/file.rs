@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::approval::RULE;
-use super::{AuditEventKind, Gate, denial_for_guest};
+use super::{Circumstances, Gate};
 use crate::base::error::{Result, fail};
 use crate::base::text;
 use crate::policy::{
-    Access, Decision, GrantedFile, Operation, PathRequest, PathRuling, Place, Policy, Request,
-    Start, Verdict, real_path,
+    Access, Decision, GrantedFile, Operation, Origin, PathRequest, PathRuling, Place, Policy,
+    Request, Ruling, Start, real_path,
 };
 
 /// What a WASI call may go on with.
@@ -29,21 +28,17 @@ impl Gate {
             fail!(InvalidArgument, "cannot open {}: {cause}", text::word(uri));
         }
         let Some(path) = Policy::path_of(uri) else {
-            return self.conclude(&shown, self.policy().decide_file(access, uri));
+            let ruling = self.policy().decide_file(access, uri);
+            return self.conclude(&shown, ruling, Circumstances::default);
         };
         let request = PathRequest::plain(access, &path);
         let mut ruling = self.policy().decide_path(&request);
         // The guest asked for this very file, so a denial is news even if the file is not there.
         ruling.decision.is_probe = false;
         let ruling = self.offer_path(&request, ruling).await;
-        let recorded = self.record_path(&request, &ruling, || shown.clone());
-        match (ruling.outcome, recorded) {
-            (Ok(place), Ok(())) => Ok(GrantedFile::Path(place.into())),
-            (Ok(_), Err(error)) => {
-                fail!(Denied, "{shown}: the audit log cannot be written: {error}")
-            }
-            (Err(_), _) => fail!(Denied, "{}", denial_for_guest(&shown, &ruling.decision)),
-        }
+        let circumstances = circumstances(&request, &ruling);
+        let granted = ruling.outcome.ok().map(|place| GrantedFile::Path(place.into()));
+        self.conclude(&shown, Ruling { decision: ruling.decision, granted }, || circumstances)
     }
 
     /// What a map grant says `uri` is. Having none is no denial, because `map` then reads.
@@ -52,7 +47,7 @@ impl Gate {
         if ruling.granted.is_none() {
             return Ok(None);
         }
-        self.conclude(&Request::Map(uri.into()), ruling).map(Some)
+        self.conclude(&Request::Map(uri.into()), ruling, Circumstances::default).map(Some)
     }
 
     /// For WASI's calls that take a path. Also returns the path as it was understood.
@@ -82,7 +77,8 @@ impl Gate {
             // Boxed, so that the future of every allowed call stays small.
             ruling = Box::pin(self.offer_path(request, ruling)).await;
         }
-        let recorded = self.record_path(request, &ruling, || file_request(ruling.access, &name));
+        let describe = || (file_request(ruling.access, &name), circumstances(request, &ruling));
+        let recorded = self.auditor().record_decision(&ruling.decision, describe);
         let place = ruling.outcome.map_err(|refusal| refusal.errno)?;
         recorded.map(|()| (Passed::Place(place), name)).or(Err(Errno::PERM))
     }
@@ -90,14 +86,11 @@ impl Gate {
     /// For changing the times of a file that is already open, at `real`.
     pub fn change_open_file(&self, real: &Path) -> Result<(), Errno> {
         let decision = self.policy().decide_real(Access::Write, real);
-        let verdict = decision.verdict;
-        let recorded = self.auditor().record(|| AuditEventKind::Decision {
-            request: file_request(Access::Write, real),
-            decision,
-            operation: Some(Operation::Change.name()),
-            real_path: Some(real.into()),
+        let recorded = self.auditor().record_decision(&decision, || {
+            let (operation, real_path) = (Some(Operation::Change), Some(real.into()));
+            (file_request(Access::Write, real), Circumstances { child: None, operation, real_path })
         });
-        if verdict == Verdict::Allow && recorded.is_ok() { Ok(()) } else { Err(Errno::PERM) }
+        if decision.is_allowed() && recorded.is_ok() { Ok(()) } else { Err(Errno::PERM) }
     }
 
     /// Asks about the real path, so that a planted link cannot pass one file off as another.
@@ -113,54 +106,46 @@ impl Gate {
             (Some(folder), Some(name)) if !request.follow => real_path(folder).join(name),
             _ => real_path(host_path),
         };
-        let locate = || self.policy().locate_approved(request, &real);
+        let locate = |policy: Policy| policy.locate_approved(request, &real);
         let is_protected = request.access == Access::Write && approvals.protects(&real);
         // The hook is asked about one write. It would not know that it was giving away a whole folder,
         // or a lasting second name.
         let gives_away = request.operation == Operation::LinkFrom
             || request.operation == Operation::RenameFrom && real.is_dir();
-        let Some(shown) =
-            real.to_str().filter(|_| !is_protected && !gives_away && locate().is_some())
+        let Some(shown) = real
+            .to_str()
+            .filter(|_| !is_protected && !gives_away && locate(self.policy()).is_some())
         else {
             return ruling;
         };
-        let approved = self.ask(approvals, &Request::file(ruling.access, shown.into())).await;
-        // Leave to list a folder does not open a file that has taken its place.
+        let approved = self.ask(None, &Request::file(ruling.access, shown.into())).await;
+        let place = approved.and_then(|approved| locate(approved.applied_to(self.policy())));
+        // An approval to list covers only a folder, so check that the path has not become a file.
         let needs_folder = ruling.access == Access::List && request.operation == Operation::Open;
-        match approved.and_then(|_| locate()).filter(|place| !needs_folder || place.is_folder()) {
+        match place.filter(|place| !needs_folder || place.is_folder()) {
             Some(place) => {
-                PathRuling { decision: Decision::allow(RULE), outcome: Ok(place), ..ruling }
+                let decision = Decision::allow(&Origin::approval());
+                PathRuling { decision, outcome: Ok(place), ..ruling }
             }
             None => ruling,
         }
     }
+}
 
-    fn record_path(
-        &self,
-        request: &PathRequest<'_>,
-        ruling: &PathRuling,
-        shown: impl FnOnce() -> Request,
-    ) -> std::io::Result<()> {
-        self.auditor().record(|| {
-            let (real_path, exists) = match &ruling.outcome {
-                Ok(place) => (Some(place.real.clone()), place.stat().is_ok()),
-                Err(refusal) => {
-                    let path = refusal.host_path.as_deref();
-                    (path.map(real_path), path.is_none_or(Path::exists))
-                }
-            };
-            let operation = match request.operation {
-                Operation::Create if exists => Operation::Open,
-                operation => operation,
-            };
-            AuditEventKind::Decision {
-                request: shown(),
-                decision: ruling.decision.clone(),
-                operation: Some(operation.name()),
-                real_path,
-            }
-        })
-    }
+/// What the audit log says of the file that `request` led to.
+fn circumstances(request: &PathRequest<'_>, ruling: &PathRuling) -> Circumstances {
+    let (real_path, exists) = match &ruling.outcome {
+        Ok(place) => (Some(place.real.clone()), place.stat().is_ok()),
+        Err(refusal) => {
+            let path = refusal.host_path.as_deref();
+            (path.map(real_path), path.is_none_or(Path::exists))
+        }
+    };
+    let operation = match request.operation {
+        Operation::Create if exists => Operation::Open,
+        operation => operation,
+    };
+    Circumstances { child: None, operation: Some(operation), real_path }
 }
 
 /// The request that `lockgate check` would answer alike.

@@ -2,8 +2,8 @@
 //! outcome is recorded before anything is opened or started.
 
 mod approval;
-mod audit;
-mod child;
+mod auditor;
+mod event;
 mod file;
 mod log;
 pub(crate) mod open;
@@ -11,25 +11,24 @@ pub(crate) mod open;
 use std::sync::{Arc, Mutex};
 
 pub use approval::Approval;
-pub use audit::{AuditEvent, AuditEventKind};
-pub use child::Child;
+pub use event::{AuditEvent, AuditEventKind, Child};
 pub use log::AuditLog;
 
 pub(crate) use approval::{Approvals, Approver, approver};
-pub(crate) use audit::{Auditor, Observer};
+pub(crate) use auditor::{Auditor, Circumstances, Observer};
 pub(crate) use file::Passed;
 
 use crate::base::error::{Result, fail};
 use crate::base::lock::lock;
-use crate::policy::{Decision, Permit, Policy, Request, Ruling, Verdict};
-use approval::{Approved, RULE};
+use crate::policy::{Decision, Origin, Permit, Policy, Request, Ruling};
+use approval::Approved;
 
 /// One guest's gate. Clones share it.
 #[derive(Clone)]
 pub(crate) struct Gate(Arc<Inner>);
 
 struct Inner {
-    /// With how many of the approvals' lasting grants have been added to it.
+    /// The policy in force, and the number of lasting approvals that have been added to it.
     policy: Mutex<(Policy, usize)>,
     auditor: Arc<Auditor>,
     approvals: Option<Approvals>,
@@ -57,15 +56,33 @@ impl Gate {
         &self.0.auditor
     }
 
-    pub async fn launch(&self, request: &Request) -> Result<Permit> {
-        let mut ruling = self.policy().decide_launch(request);
-        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals)
-            && let Some(rule) = approvals.rule_for(&self.policy(), request)
-            && let Some(approved) = self.ask(approvals, request).await
-        {
-            ruling = approvals.launch(&self.policy(), request, rule, approved).unwrap_or(ruling);
+    /// One permit for each stage of a pipeline.
+    pub async fn launch(&self, stages: &[Request]) -> Result<Vec<Permit>> {
+        let mut permits = Vec::with_capacity(stages.len());
+        for request in stages {
+            permits.push(self.launch_one(request).await?);
         }
-        self.conclude(request, ruling)
+        // The approval of a later stage can add an exclusion, which must hold for the earlier ones.
+        let current = |(permit, approved): (Permit, Option<Approved>)| {
+            let policy = approved.iter().fold(self.policy(), |policy, it| it.applied_to(policy));
+            Permit { policy, ..permit }
+        };
+        Ok(permits.into_iter().map(current).collect())
+    }
+
+    async fn launch_one(&self, request: &Request) -> Result<(Permit, Option<Approved>)> {
+        let mut ruling = self.policy().decide_launch(request);
+        let mut approval = None;
+        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals)
+            && let Some(launch) = request.launch()
+            && let Some(rule) = approvals.rule_for(&self.policy(), request)
+            && let Some(approved) = self.ask(None, request).await
+        {
+            let rule = approvals.adopt(request, rule, &approved);
+            ruling = approved.applied_to(self.policy()).decide_launch_under(&rule, &launch);
+            approval = Some(approved);
+        }
+        Ok((self.conclude(request, ruling, Circumstances::default)?, approval))
     }
 
     /// For a request whose allowance hands nothing over.
@@ -75,34 +92,56 @@ impl Gate {
 
     /// Offers a denial to the embedder, and records what comes of `decision`.
     pub async fn settle(&self, request: &Request, decision: Decision) -> Result<()> {
-        let granted = (decision.verdict == Verdict::Allow).then_some(());
-        let mut ruling = Ruling { decision, granted };
-        if let (None, Some(approvals)) = (&ruling.granted, &self.0.approvals)
-            && self.ask(approvals, request).await.is_some()
-        {
-            ruling = Ruling::allow(RULE, ());
-        }
-        self.conclude(request, ruling)
+        self.settle_as(None, request, decision, true).await
     }
 
-    async fn ask(&self, approvals: &Approvals, request: &Request) -> Option<Approved> {
-        let question = OpenQuestion { gate: self, request };
+    /// [`settle`](Self::settle) for a child's request. The embedder is asked only if `may_approve`.
+    pub async fn settle_for(
+        &self,
+        child: &Child,
+        request: &Request,
+        decision: Decision,
+        may_approve: bool,
+    ) -> Result<()> {
+        self.settle_as(Some(child), request, decision, may_approve).await
+    }
+
+    async fn settle_as(
+        &self,
+        child: Option<&Child>,
+        request: &Request,
+        mut decision: Decision,
+        may_approve: bool,
+    ) -> Result<()> {
+        if !decision.is_allowed() && may_approve && self.ask(child, request).await.is_some() {
+            decision = Decision::allow(&Origin::approval());
+        }
+        let ruling = Ruling { granted: decision.is_allowed().then_some(()), decision };
+        self.conclude(request, ruling, || Circumstances::of(child))
+    }
+
+    /// Asks the embedder's hook. None if it says no, or if there is none.
+    async fn ask(&self, child: Option<&Child>, request: &Request) -> Option<Approved> {
+        let approvals = self.0.approvals.as_ref()?;
+        let question = OpenQuestion { gate: self, child, request };
         let describe = || format!("the approval of {request}");
         let answer = crate::wait::on(describe, approvals.ask(request)).await;
         std::mem::forget(question);
         answer
     }
 
-    fn conclude<T>(&self, request: &Request, Ruling { decision, granted }: Ruling<T>) -> Result<T> {
-        let event = || AuditEventKind::Decision {
-            request: request.clone(),
-            decision: decision.clone(),
-            operation: None,
-            real_path: None,
-        };
-        let recorded = self.0.auditor.record(event);
+    /// Records the ruling, and hands over what it grants only if that succeeded.
+    fn conclude<T>(
+        &self,
+        request: &Request,
+        Ruling { decision, granted }: Ruling<T>,
+        circumstances: impl FnOnce() -> Circumstances,
+    ) -> Result<T> {
+        let recorded =
+            self.auditor().record_decision(&decision, || (request.clone(), circumstances()));
         let Some(granted) = granted else {
-            fail!(Denied, "{}", denial_for_guest(request, &decision))
+            // The remedy stays out of it: that can depend on what exists outside the grants.
+            fail!(Denied, "{request}: {}", decision.reason.as_deref().unwrap_or("not granted"))
         };
         if let Err(error) = recorded {
             fail!(Denied, "{request}: the audit log cannot be written: {error}");
@@ -114,17 +153,15 @@ impl Gate {
 /// Records a denial if the guest is stopped while the embedder is still being asked.
 struct OpenQuestion<'a> {
     gate: &'a Gate,
+    child: Option<&'a Child>,
     request: &'a Request,
 }
 
 impl Drop for OpenQuestion<'_> {
     fn drop(&mut self) {
         let denial = Decision::deny("the approval was cancelled before it was answered");
-        let _ = self.gate.conclude::<()>(self.request, denial.into());
+        // The error is the denial itself, and nobody is waiting for it any more.
+        let _ =
+            self.gate.conclude::<()>(self.request, denial.into(), || Circumstances::of(self.child));
     }
-}
-
-/// The remedy stays out of it: that can depend on what exists outside the grants.
-fn denial_for_guest(request: &Request, decision: &Decision) -> String {
-    format!("{request}: {}", decision.reason.as_deref().unwrap_or("not granted"))
 }

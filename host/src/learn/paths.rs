@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::folders::{self, holds_any};
 use super::trace::Use;
-use crate::policy::{Access, Decision, Policy, Request, Rule, Verdict, real_path};
+use crate::policy::{Access, Authority, Operation, Policy, Request, Rule, Verdict, real_path};
 
 pub(super) struct LearnedPath {
     pub access: Access,
@@ -52,7 +52,7 @@ impl<'a> Paths<'a> {
         if let Some(rule) = child_of {
             match self.given.child_grant(rule, access, &real) {
                 // A program of the system's, or the rule's own.
-                _ if used.allowed_by == Decision::SYSTEM_RULE => return,
+                _ if used.allowed_by == Authority::System => return,
                 None => return,
                 Some(grant) if std::ptr::eq(grant, &rule.program) => return,
                 // A toolchain is granted as one thing, and its files change with its version.
@@ -75,13 +75,13 @@ impl<'a> Paths<'a> {
         }
     }
 
-    pub fn add_path(&mut self, access: Access, operation: Option<&str>, path: PathBuf) {
+    pub fn add_path(&mut self, access: Access, operation: Option<Operation>, path: PathBuf) {
         self.touched.insert(path.clone());
-        let only_looks = matches!(operation, Some("stat" | "readlink"));
+        let only_looks = operation.is_some_and(Operation::only_looks);
         match access {
             Access::Write => self.write.insert(self.to_write(path, operation)),
             _ if only_looks => self.seen.insert(path),
-            Access::List if operation == Some("open") => self.seen.insert(path),
+            Access::List if operation == Some(Operation::Open) => self.seen.insert(path),
             Access::List => self.list.insert(path),
             Access::Map => self.map.insert(path),
             Access::Execute => self.exec.insert(path),
@@ -90,11 +90,13 @@ impl<'a> Paths<'a> {
     }
 
     /// The folder that holds `path`. The file alone would not do on a run that has to create it.
-    fn to_write(&self, path: PathBuf, operation: Option<&str>) -> PathBuf {
+    fn to_write(&self, path: PathBuf, operation: Option<Operation>) -> PathBuf {
         let stays_in_place = match operation {
             // A new folder such as `out` is granted by itself, to keep the rest of the project out.
-            Some("create") => path.parent() == Some(self.given.cwd()),
-            Some("open" | "change") => true,
+            Some(Operation::Create | Operation::MakeFolder) => {
+                path.parent() == Some(self.given.cwd())
+            }
+            Some(Operation::Open | Operation::Change) => true,
             _ => false,
         };
         let mut folders = path.ancestors().skip(usize::from(!stays_in_place));

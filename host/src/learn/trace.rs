@@ -8,7 +8,7 @@ use std::{fmt, io};
 use crate::base::lock::lock;
 use crate::embed::CtxBuilder;
 use crate::gate::{AuditEvent, AuditEventKind};
-use crate::policy::{Policy, Request, Verdict, relative};
+use crate::policy::{Authority, Operation, Policy, Request, RuleId, Verdict, relative};
 use crate::runtime::Run;
 
 /// A guest chooses how many distinct requests it makes, and how long they are.
@@ -51,12 +51,12 @@ pub(super) struct Record {
 /// An allowed request.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Use {
-    /// For a child's, the rule that it ran under.
-    pub child_of: Option<String>,
+    /// The rule that the asker ran under. None if the guest itself asked.
+    pub child_of: Option<RuleId>,
     pub request: Request,
-    pub operation: Option<&'static str>,
+    pub operation: Option<Operation>,
     pub real: Option<PathBuf>,
-    pub allowed_by: String,
+    pub allowed_by: Authority,
 }
 
 impl Trace {
@@ -91,19 +91,18 @@ impl Trace {
 
     /// Adds an event. [`Run::trace`] calls this for you.
     pub fn record(&self, event: &AuditEvent) {
-        let AuditEventKind::Decision { request, decision, operation, real_path } = &event.kind
-        else {
+        let AuditEventKind::Decision { request, decision, real_path, .. } = &event.kind else {
             return;
         };
         match decision.verdict {
             Verdict::Deny if decision.is_probe => {}
             Verdict::Deny => self.record_denial(event, request, real_path.as_deref()),
             Verdict::Allow => self.record_use(Use {
-                child_of: event.child.as_ref().map(|child| child.rule.clone()),
+                child_of: event.child.as_ref().map(|child| child.rule_id),
                 request: request.clone(),
-                operation: *operation,
+                operation: event.operation,
                 real: real_path.clone(),
-                allowed_by: decision.rule.clone(),
+                allowed_by: decision.authority,
             }),
         }
     }

@@ -18,7 +18,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use decide::request::{Decision, Expectation, Request, Verdict};
+pub use decide::decision::{Decision, Expectation, Verdict};
+pub use decide::request::Request;
 pub use review::summary::Grant;
 pub use spec::PrivateView;
 pub use spec::builder::PolicyBuilder;
@@ -26,9 +27,10 @@ pub use spec::limits::Limits;
 pub use spec::origin::PolicyError;
 pub use spec::run_rule::RunRule;
 
+pub(crate) use decide::launch::Permit;
 pub(crate) use decide::request::Launch;
 pub(crate) use decide::spelling::{bare_name, find_as_child, relative, with_slash};
-pub(crate) use decide::{GrantedFile, Permit, Ruling};
+pub(crate) use decide::{GrantedFile, Ruling};
 pub(crate) use grant::descriptor::DescriptorGrant;
 pub(crate) use grant::pattern::Pattern;
 pub(crate) use grant::rule::Rule;
@@ -39,22 +41,22 @@ pub(crate) use path::grant::{Access, PathGrant};
 pub(crate) use path::place::{Folder, Found, Place, file_type};
 pub(crate) use path::readings::{Operation, PathRequest, Start};
 pub(crate) use path::real::{overlap, real_path};
-pub(crate) use spec::origin::Origin;
+pub(crate) use spec::origin::{Authority, Origin, RuleId};
 
 use crate::base::wording::Wording;
 
 /// A set of grants and limits. It cannot change, and is cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Policy(Arc<Resolved>);
 
 /// What the specs of a policy named, as it was found on disk.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 struct Resolved {
     /// The working directory when the policy was built.
     cwd: PathBuf,
-    /// For the guest and its children.
+    /// The path grants that the guest and its children share.
     paths: Vec<PathGrant>,
-    /// For children alone.
+    /// The `exec` grants, which only children have.
     executable: Vec<PathGrant>,
     exclusions: Vec<Exclusion>,
     guarded: Arc<path::place::Guarded>,
@@ -70,7 +72,7 @@ struct Resolved {
     unconfined: Option<Origin>,
     private_view: PrivateView,
     limits: Limits,
-    /// Each with the folder that its relative paths start at.
+    /// The `tolerate` entries, each with the folder at which its relative path starts.
     tolerated: Vec<(Request, PathBuf)>,
     /// The policy files that were read.
     files: Vec<PathBuf>,

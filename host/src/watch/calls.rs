@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use nix::libc::*;
 
 use crate::confine::Syscall;
+use crate::policy::Operation;
 
 const SYS_FCHMODAT2: c_long = 452;
 
@@ -36,8 +37,8 @@ pub(super) enum Intent {
     Create,
     /// To make a file with no name, in this folder.
     CreateWithin,
-    /// To take away or add a name of a file that exists, in the operation of this name.
-    Move(&'static str),
+    /// To take away or add a name of a file that exists, in this operation.
+    Move(Operation),
     /// To be the new name in a rename, whether or not it is taken.
     Replace,
     /// To set a mode, an owner or times.
@@ -87,13 +88,13 @@ pub(super) fn arguments(call: &Syscall) -> Vec<Argument> {
         SYS_execveat => vec![at(Execute, a, b, follows(e))],
         SYS_mkdirat | SYS_mknodat => vec![at(Create, a, b, false)],
         SYS_symlinkat => vec![at(Create, b, c, false)],
-        SYS_unlinkat => vec![at(Move("remove"), a, b, false)],
+        SYS_unlinkat => vec![at(Move(Operation::Remove), a, b, false)],
         SYS_renameat | SYS_renameat2 => {
-            vec![at(Move("rename"), a, b, false), at(Replace, c, d, false)]
+            vec![at(Move(Operation::RenameFrom), a, b, false), at(Replace, c, d, false)]
         }
         SYS_linkat => {
             vec![
-                at(Move("link"), a, b, e as c_int & AT_SYMLINK_FOLLOW != 0),
+                at(Move(Operation::LinkFrom), a, b, e as c_int & AT_SYMLINK_FOLLOW != 0),
                 at(Create, c, d, false),
             ]
         }
@@ -108,9 +109,13 @@ pub(super) fn arguments(call: &Syscall) -> Vec<Argument> {
             SYS_creat => open(CWD, a, O_WRONLY | O_CREAT),
             SYS_mkdir | SYS_mknod => vec![at(Create, CWD, a, false)],
             SYS_symlink => vec![at(Create, CWD, b, false)],
-            SYS_unlink | SYS_rmdir => vec![at(Move("remove"), CWD, a, false)],
-            SYS_rename => vec![at(Move("rename"), CWD, a, false), at(Replace, CWD, b, false)],
-            SYS_link => vec![at(Move("link"), CWD, a, false), at(Create, CWD, b, false)],
+            SYS_unlink | SYS_rmdir => vec![at(Move(Operation::Remove), CWD, a, false)],
+            SYS_rename => {
+                vec![at(Move(Operation::RenameFrom), CWD, a, false), at(Replace, CWD, b, false)]
+            }
+            SYS_link => {
+                vec![at(Move(Operation::LinkFrom), CWD, a, false), at(Create, CWD, b, false)]
+            }
             SYS_chmod | SYS_chown | SYS_utime | SYS_utimes => vec![at(Change, CWD, a, true)],
             SYS_lchown => vec![at(Change, CWD, a, false)],
             SYS_futimesat => vec![at(Change, a, b, true)],

@@ -16,9 +16,10 @@ use super::target::Target;
 use crate::base::lock::lock;
 use crate::base::{fd, text};
 use crate::confine::{Answer, Handler, Syscall, Wanted};
-use crate::gate::{AuditEventKind, Auditor, Child};
+use crate::gate::{Auditor, Child, Circumstances};
 use crate::policy::{
-    Access, Decision, Policy, READ_WITH_CPU_INFO, Request, Rule, Verdict, real_path, relative,
+    Access, Authority, Decision, Operation, Origin, Policy, READ_WITH_CPU_INFO, Request, Rule,
+    Verdict, real_path, relative,
 };
 
 /// After this many distinct requests it forgets them all, and may report some a second time.
@@ -38,7 +39,7 @@ pub(crate) struct Watcher {
 /// What a call needs of one file.
 struct Need {
     access: Access,
-    operation: &'static str,
+    operation: Operation,
 }
 
 impl Handler for Watcher {
@@ -105,21 +106,21 @@ impl Watcher {
         let target = self.find(call, argument, &path)?;
         let kind = target.mode.map(|mode| mode & S_IFMT);
         let (access, operation) = match (argument.intent, kind) {
-            (Intent::Read, Some(S_IFDIR)) => (Access::List, "list"),
-            (Intent::Read, Some(_)) => (Access::Read, "open"),
+            (Intent::Read, Some(S_IFDIR)) => (Access::List, Operation::List),
+            (Intent::Read, Some(_)) => (Access::Read, Operation::Open),
             (Intent::Write { .. }, Some(S_IFDIR)) => return None,
-            (Intent::Write { .. }, Some(_)) => (Access::Write, "open"),
+            (Intent::Write { .. }, Some(_)) => (Access::Write, Operation::Open),
             (Intent::Write { may_create: true } | Intent::Create, None) => {
-                (Access::Write, "create")
+                (Access::Write, Operation::Create)
             }
             // The broker makes such a file in the private folder instead.
             (Intent::CreateWithin, _) if target.real == Path::new("/tmp") => return None,
-            (Intent::CreateWithin, Some(_)) => (Access::Write, "open"),
+            (Intent::CreateWithin, Some(_)) => (Access::Write, Operation::Open),
             (Intent::Move(operation), Some(_)) => (Access::Write, operation),
-            (Intent::Replace, _) => (Access::Write, "rename"),
-            (Intent::Change, Some(_)) => (Access::Write, "change"),
+            (Intent::Replace, _) => (Access::Write, Operation::RenameTo),
+            (Intent::Change, Some(_)) => (Access::Write, Operation::Change),
             (Intent::Execute, Some(S_IFREG)) if target.mode? & 0o111 != 0 => {
-                (Access::Execute, "open")
+                (Access::Execute, Operation::Open)
             }
             _ => return None,
         };
@@ -140,7 +141,8 @@ impl Watcher {
             return denial;
         }
         // A name belongs to its folder, and a file that is yet to be made cannot be granted by itself.
-        let is_about_name = matches!(operation, "create" | "remove" | "rename" | "link");
+        let is_about_name =
+            !matches!(operation, Operation::Open | Operation::List | Operation::Change);
         let needed = real.parent().filter(|_| is_about_name).unwrap_or(real);
         let grant = self.policy.child_grant(&self.rule, access, needed);
         let is_reachable = match access {
@@ -157,21 +159,21 @@ impl Watcher {
             _ if !is_reachable && real.starts_with("/proc/self") => Decision::no_own_proc(),
             _ if !is_reachable => Decision::no_grant(access, self.shown(needed).as_ref()),
             Some(grant) if !needs_none => Decision::allow(&grant.origin),
-            _ => Decision::allow(Decision::SYSTEM_RULE),
+            _ => Decision::allow(&Origin::system()),
         }
     }
 
     fn watch_file(&self, call: &Syscall, target: &Target, need: &Need) {
         let mut decision = self.decide(target, need);
         let is_granted_by_path =
-            decision.verdict == Verdict::Allow && decision.rule != Decision::SYSTEM_RULE;
+            decision.verdict == Verdict::Allow && decision.authority != Authority::System;
         if describes_cpu(&target.real) && need.access != Access::Write && !is_granted_by_path {
             decision = self.policy.check(&Request::CpuInfo);
             if decision.verdict == Verdict::Allow {
                 return self.report(call, Request::CpuInfo, decision, None, None);
             }
         }
-        if decision.rule != Decision::SYSTEM_RULE {
+        if decision.authority != Authority::System {
             let request = Request::file(need.access, self.shown(&target.typed));
             self.report(call, request, decision, Some(need.operation), Some(&target.real));
         }
@@ -190,7 +192,7 @@ impl Watcher {
         });
         for target in [Some(program), interpreter.as_ref()].into_iter().flatten() {
             let decision =
-                self.decide(target, &Need { access: Access::Execute, operation: "open" });
+                self.decide(target, &Need { access: Access::Execute, operation: Operation::Open });
             let shown = self.shown(&target.typed);
             let is_allowed = decision.verdict == Verdict::Allow;
             // The private folder's name differs on each run, so no list could hold what is in it.
@@ -217,7 +219,7 @@ impl Watcher {
         call: &Syscall,
         request: Request,
         decision: Decision,
-        operation: Option<&'static str>,
+        operation: Option<Operation>,
         real: Option<&Path>,
     ) {
         let child = Child::new(&self.rule, call.pid);
@@ -230,8 +232,8 @@ impl Watcher {
         if reported.insert(hash) {
             drop(reported);
             let real_path = real.map(Into::into);
-            let event = || AuditEventKind::Decision { request, decision, operation, real_path };
-            let _ = self.auditor.record_for(Some(&child), event);
+            let circumstances = Circumstances { child: Some(child), operation, real_path };
+            let _ = self.auditor.record_decision(&decision, || (request, circumstances));
         }
     }
 }

@@ -149,7 +149,8 @@ impl Files {
         let (passed, _) = self.pass(folder.itself(), Access::List, Operation::List, true).await?;
         let Passed::Place(place) = passed else { return Err(Errno::PERM) };
         let (opened, _) = place.open(OFlags::RDONLY | OFlags::DIRECTORY)?;
-        Ok(Listing::new(opened, place.real, self.gate.policy()))
+        let policy = place.approved_under.unwrap_or_else(|| self.gate.policy());
+        Ok(Listing::new(opened, place.real, policy))
     }
 
     pub async fn stat_at(&self, at: At<'_>, follow: bool) -> Result<Metadata> {

@@ -42,10 +42,7 @@ impl State {
         requests: Vec<Request>,
         wiring: Wiring,
     ) -> Result<Pipeline> {
-        let mut permits = Vec::with_capacity(requests.len());
-        for request in &requests {
-            permits.push(gate.launch(request).await?);
-        }
+        let permits = gate.launch(&requests).await?;
         let stdio = &self.stdio;
         let policy = gate.policy();
         let mut pipeline = Pipeline::default();
@@ -91,15 +88,15 @@ impl State {
         &mut self,
         gate: &Gate,
         request: &Request,
-        Permit { rule, dir }: Permit,
+        Permit { policy, rule, dir }: Permit,
         streams: [Arc<OwnedFd>; 3],
     ) -> Result<Process> {
         let Some(launch) = request.launch() else {
             fail!(InvalidArgument, "{request} starts no program")
         };
         let dir = dir.transpose().doing("cannot enter the working directory")?;
-        let policy = gate.policy();
-        self.stations.retain(|station| station.is_current(&policy));
+        let current = gate.policy();
+        self.stations.retain(|station| station.is_current(&current));
         let known = self.stations.iter().position(|station| station.serves(&rule));
         let index = known.unwrap_or(self.stations.len());
         if known.is_none() {

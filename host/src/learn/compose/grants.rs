@@ -63,6 +63,8 @@ impl Lesson<'_> {
                     false => addresses.into_iter().find(is_given),
                 }
             }
+            // A lasting approval can have added a grant to those that were given.
+            _ if !is_given(place) => None,
             (_, Some(_)) => Some(place.clone()),
             // A lookup comes with the grant of any port.
             (host, None) if used.iter().any(|it| it.host == *host && it.port.is_some()) => None,

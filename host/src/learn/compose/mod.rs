@@ -16,11 +16,9 @@ use super::trace::{Record, Use, with_path};
 use crate::base::text;
 use crate::gate::AuditEventKind;
 use crate::policy::{
-    Access, PathGrant, Policy, Request, Rule, Verdict, bare_name, real_path, with_slash,
+    Access, Authority, PathGrant, Policy, Request, Rule, RuleId, Verdict, bare_name, real_path,
+    with_slash,
 };
-
-/// How a decision names an approval. What only a hook allowed was not given, and is not learned.
-const APPROVED: &str = "approved";
 
 pub(super) struct Lesson<'a> {
     given: &'a Policy,
@@ -45,12 +43,8 @@ impl<'a> Lesson<'a> {
         self.add_exclusions(top);
         let shell_uses = || shell.into_iter().flat_map(|rule| self.uses_of(Some(rule)));
         self.add_net(top, None, self.uses_of(None).chain(shell_uses()));
-        if self
-            .record
-            .uses
-            .iter()
-            .any(|it| it.request == Request::CpuInfo && it.allowed_by != APPROVED)
-        {
+        let uses_cpu_info = self.record.uses.iter().any(|it| it.request == Request::CpuInfo);
+        if uses_cpu_info && self.given.check(&Request::CpuInfo).is_allowed() {
             edit::set(top, "cpu-info", true);
         }
         self.add_settings(top);
@@ -67,11 +61,15 @@ impl<'a> Lesson<'a> {
         self.given.run_rules().iter().for_each(|rule| self.add_rule(top, rule));
     }
 
-    /// What the guest itself used or, with a `rule`, what that rule's children did.
+    /// What the guest itself used or, with a `rule`, what that rule's children did. What only an
+    /// approval allowed was not given, and is not learned.
     fn uses_of(&self, rule: Option<&Rule>) -> impl Iterator<Item = &'a Use> + use<'a> {
-        let origin = rule.map(|rule| rule.origin.to_string());
+        let id = rule.map(|rule| rule.id);
+        let is_approved = |used: &Use| {
+            matches!(used.allowed_by, Authority::Approval | Authority::Rule(RuleId::Added(_)))
+        };
         let uses = self.record.uses.iter();
-        uses.filter(move |used| used.child_of == origin && used.allowed_by != APPROVED)
+        uses.filter(move |used| used.child_of == id && !is_approved(used))
     }
 
     fn add_guest_paths(&self, top: &mut Table, shell: Option<&Rule>) {
@@ -120,8 +118,7 @@ impl<'a> Lesson<'a> {
     fn add_tolerated(&self, top: &mut Table) {
         let mut entries = BTreeMap::new();
         for (event, _) in self.record.denials.values() {
-            let AuditEventKind::Decision { request, decision, operation, real_path } = &event.kind
-            else {
+            let AuditEventKind::Decision { request, decision, real_path, .. } = &event.kind else {
                 continue;
             };
             let request = match (request, real_path) {
@@ -131,7 +128,7 @@ impl<'a> Lesson<'a> {
                     Request::Exec(bare_name(typed.as_ref(), real).map_or(path, Into::into))
                 }
                 (_, Some(real)) => {
-                    let is_temporary = *operation == Some("create") && looks_generated(real);
+                    let is_temporary = event.creates() && looks_generated(real);
                     let path = real.parent().filter(|_| is_temporary).unwrap_or(real);
                     with_path(request, self.speller.spell(path))
                 }

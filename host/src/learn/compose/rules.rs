@@ -7,18 +7,13 @@ use toml_edit::{ArrayOfTables, Item, Table};
 use super::Lesson;
 use crate::learn::paths::Paths;
 use crate::learn::{edit, launches};
-use crate::policy::{Pattern, Request, Rule, with_slash};
+use crate::policy::{Authority, Pattern, Request, Rule, with_slash};
 
 impl Lesson<'_> {
     /// Adds a table for each way in which the guest used `rule`, unless the file has one that fits.
     pub(super) fn add_rule(&self, top: &mut Table, rule: &Rule) {
-        let origin = rule.origin.to_string();
-        let uses = self.uses_of(None).filter(|used| used.allowed_by == origin);
-        let launches = uses.filter_map(|used| match &used.request {
-            Request::Run { program, .. } if *program == rule.name => used.request.launch(),
-            _ => None,
-        });
-        let launches = Vec::from_iter(launches);
+        let uses = self.uses_of(None).filter(|used| used.allowed_by == Authority::Rule(rule.id));
+        let launches = Vec::from_iter(uses.filter_map(|used| used.request.launch()));
         if launches.is_empty() {
             return;
         }

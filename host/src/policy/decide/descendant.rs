@@ -84,9 +84,6 @@ impl Resolved {
 }
 
 impl Decision {
-    /// The rule behind what every child may reach.
-    pub(crate) const SYSTEM_RULE: &str = "system";
-
     pub(crate) fn no_grant(access: Access, shown: &Path) -> Self {
         let name = access.name();
         Self::deny(format!("no {name} grant covers it"))

@@ -1,23 +1,19 @@
 //! The decision point. An allowance comes with the very descriptors that were checked, and callers
 //! use those, never the name again.
 
+pub(super) mod decision;
 mod descendant;
+pub(super) mod launch;
 pub(super) mod request;
 pub(super) mod spelling;
 mod tolerate;
 mod uri;
 
-use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::Arc;
 
-use nix::errno::Errno;
-use rustix::fs::OFlags;
-
-use crate::base::text;
 use crate::policy::{
-    Access, Decision, DescriptorGrant, Launch, PathRequest, PathRuling, Place, Policy, Request,
-    Resolved, Rule, RunRule,
+    Access, Decision, DescriptorGrant, Origin, PathRequest, PathRuling, Place, Policy, Request,
+    Resolved,
 };
 use uri::Location;
 
@@ -28,8 +24,8 @@ pub(crate) struct Ruling<T> {
 }
 
 impl<T> Ruling<T> {
-    pub fn allow(rule: impl std::fmt::Display, granted: T) -> Self {
-        Self { decision: Decision::allow(rule), granted: Some(granted) }
+    pub fn allow(origin: &Origin, granted: T) -> Self {
+        Self { decision: Decision::allow(origin), granted: Some(granted) }
     }
 
     fn map<U>(self, convert: impl FnOnce(T) -> U) -> Ruling<U> {
@@ -47,13 +43,6 @@ impl<T> From<Decision> for Ruling<T> {
 pub(crate) enum GrantedFile {
     Path(Box<Place>),
     Descriptor(DescriptorGrant),
-}
-
-/// A program that may be started.
-pub(crate) struct Permit {
-    pub rule: Arc<Rule>,
-    /// None keeps the host's working directory.
-    pub dir: Option<Result<Arc<OwnedFd>, Errno>>,
 }
 
 impl Policy {
@@ -77,22 +66,6 @@ impl Policy {
 
     pub(crate) fn decide_file(&self, access: Access, uri: &str) -> Ruling<GrantedFile> {
         self.0.file(access, uri)
-    }
-
-    pub(crate) fn decide_launch(&self, request: &Request) -> Ruling<Permit> {
-        match request.launch() {
-            Some(launch) => self.0.launch(&launch),
-            None => Decision::deny("it starts no program").into(),
-        }
-    }
-
-    /// Decides by a rule that is no part of this policy, such as an approved one.
-    pub(crate) fn decide_launch_under(
-        &self,
-        rule: &Arc<Rule>,
-        launch: &Launch<'_>,
-    ) -> Ruling<Permit> {
-        self.0.launch_under(rule, launch)
     }
 
     /// The number in a request for `fd:///N`.
@@ -150,83 +123,6 @@ impl Resolved {
         Ruling { decision: Decision { is_probe: false, ..decision }, granted: outcome.ok() }
     }
 
-    pub fn launch(&self, launch: &Launch<'_>) -> Ruling<Permit> {
-        let Some(program) = launch.program else {
-            return match &self.shell {
-                Some(rule) => self.launch_under(rule, launch),
-                None => {
-                    Decision::deny("the shell is not granted").granted_by("--allow-shell").into()
-                }
-            };
-        };
-        let named = || self.rules.iter().filter(|rule| rule.name == program);
-        let mut closest = None;
-        for rule in named().filter(|rule| rule.pattern.matches(launch.args)) {
-            let ruling = self.launch_under(rule, launch);
-            if ruling.granted.is_some() {
-                return ruling;
-            }
-            closest = closest.or(Some(ruling));
-        }
-        closest.unwrap_or_else(|| {
-            let denial = match named().next() {
-                Some(rule) => Decision::deny("no rule for that program allows those arguments")
-                    .by(&rule.origin),
-                None => Decision::deny("no rule names that program"),
-            };
-            let remedy = match named().next() {
-                // As a flag, that name would mean some other program.
-                Some(rule) if rule.typed != Path::new(program) => {
-                    "a [[run]] rule of that name whose `args` fit".into()
-                }
-                _ => {
-                    format!("--allow-run {}", RunRule::exactly(program, launch.args).0.flag_value())
-                }
-            };
-            denial.granted_by(remedy).into()
-        })
-    }
-
-    /// Checks the variables and the directory of a launch whose arguments `rule` allows.
-    pub fn launch_under(&self, rule: &Arc<Rule>, launch: &Launch<'_>) -> Ruling<Permit> {
-        if let Some(name) = launch.env.keys().find(|name| !rule.guest_env.contains(*name)) {
-            let name = text::word(name);
-            return Decision::deny(format!("the guest may not set the variable {name}"))
-                .by(&rule.origin)
-                .granted_by(format!("{name} in the `guest-env` of a [[run]] rule"))
-                .into();
-        }
-        let dir = match (launch.dir, &rule.dir) {
-            (None, pinned) => pinned.as_ref().map(|dir| Ok(dir.held.clone())),
-            (Some(_), Some(_)) => {
-                return Decision::deny("the rule pins the working directory")
-                    .by(&rule.origin)
-                    .into();
-            }
-            (Some(_), None) if rule.names_relative_file => {
-                return Decision::deny("the rule names a file by a relative path, so the guest may not choose the working directory")
-                    .by(&rule.origin)
-                    .into();
-            }
-            (Some(dir), None) => {
-                // Being there shows a child no more than a listing would.
-                let ruling = self.plain_path(Access::List, Path::new(dir));
-                Some(match ruling.granted {
-                    Some(place) => match place.open(OFlags::PATH | OFlags::DIRECTORY) {
-                        Ok((folder, _)) => Ok(folder.into()),
-                        Err(errno) => Err(Errno::from_raw(errno.raw_os_error())),
-                    },
-                    None => {
-                        let reason = Some("no grant covers the working directory".into());
-                        let remedy = self.plain_path(Access::Read, Path::new(dir)).decision.remedy;
-                        return Decision { reason, remedy, ..ruling.decision }.into();
-                    }
-                })
-            }
-        };
-        Ruling::allow(&rule.origin, Permit { rule: rule.clone(), dir })
-    }
-
     pub fn cpu_info(&self) -> Ruling<()> {
         match &self.cpu_info {
             Some(origin) => Ruling::allow(origin, ()),
@@ -236,7 +132,7 @@ impl Resolved {
 
     pub fn team_name(&self, name: &str) -> Ruling<()> {
         let Some((allowed, origin)) = &self.team_names else {
-            return Ruling::allow(Decision::DEFAULT_RULE, ());
+            return Ruling::allow(&Origin::by_default(), ());
         };
         let fits = |pattern: &String| {
             pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))

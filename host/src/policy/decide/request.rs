@@ -1,4 +1,4 @@
-//! What is asked of a policy, and what it answers.
+//! What is asked of a policy.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +8,7 @@ use crate::base::text;
 use crate::policy::{Access, Origin, PolicyError};
 
 /// Something that a guest asks for. It prints as the words that `lockgate check` takes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Request {
     /// To read a path, a `file://` URI or `fd:///N`.
@@ -170,83 +170,9 @@ impl fmt::Display for Request {
     }
 }
 
-/// Yes or no.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// The request is granted.
-    Allow,
-    /// The request is refused.
-    Deny,
-}
-
-impl fmt::Display for Verdict {
+/// The values of variables are left out, since they may be secrets.
+impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Allow => "allow",
-            Self::Deny => "deny",
-        })
+        f.debug_tuple("Request").field(&format_args!("{self}")).finish()
     }
-}
-
-/// A policy's answer. Its text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Decision {
-    /// Yes or no.
-    pub verdict: Verdict,
-    /// The grant that allows the request, or that came closest: `FILE:LINE`, or a flag. It is
-    /// `default` where no grant has a say, and `approved` for what a hook approved.
-    pub rule: String,
-    /// Why it was denied.
-    pub reason: Option<String>,
-    /// What would grant a denied request, such as a flag.
-    pub remedy: Option<String>,
-    /// Whether this denies a look for a file that does not exist. Programs probe for optional files
-    /// all the time, so that is worth no message.
-    pub is_probe: bool,
-}
-
-impl Decision {
-    pub(crate) const DEFAULT_RULE: &str = "default";
-
-    pub(crate) fn allow(rule: impl fmt::Display) -> Self {
-        Self {
-            verdict: Verdict::Allow,
-            rule: rule.to_string(),
-            reason: None,
-            remedy: None,
-            is_probe: false,
-        }
-    }
-
-    pub(crate) fn deny(reason: impl Into<String>) -> Self {
-        let reason = Some(reason.into());
-        Self {
-            verdict: Verdict::Deny,
-            rule: Self::DEFAULT_RULE.into(),
-            reason,
-            remedy: None,
-            is_probe: false,
-        }
-    }
-
-    pub(crate) fn by(self, rule: &Origin) -> Self {
-        Self { rule: rule.to_string(), ..self }
-    }
-
-    pub(crate) fn granted_by(self, remedy: impl Into<String>) -> Self {
-        Self { remedy: Some(remedy.into()), ..self }
-    }
-}
-
-/// One of a policy file's `[expect]` cases.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Expectation {
-    /// What to ask.
-    pub request: Request,
-    /// The answer that it should get.
-    pub verdict: Verdict,
-    /// Where it was written, as `FILE:LINE`.
-    pub origin: String,
 }

@@ -12,7 +12,7 @@ use crate::policy::path::exclusion::{Exclusion, guarded};
 use crate::policy::spec::origin::{Origin, PolicyError, Sources, Stated};
 use crate::policy::spec::{Renaming, Spec, Variables};
 use crate::policy::{
-    Access, DescriptorGrant, Expectation, PathGrant, Request, Resolved, Rule, Verdict,
+    Access, DescriptorGrant, Expectation, PathGrant, Request, Resolved, Rule, RuleId, Verdict,
 };
 
 /// One spec, and what it is read against.
@@ -63,7 +63,8 @@ impl Resolved {
             if rule.value.program.is_none() {
                 return Err(sources.origin(rule, "run", "").error("missing field `program`"));
             }
-            self.rules.push(Rule::new(&rule.value, base, sources)?.into());
+            let id = RuleId::Listed(self.rules.len());
+            self.rules.push(Rule::new(id, &rule.value, base, sources)?.into());
         }
         self.add_shell(input)?;
         self.cpu_info = input.switch(&spec.cpu_info, "cpu-info").or(self.cpu_info.take());
@@ -149,7 +150,8 @@ impl Resolved {
         let earlier = self.shell.as_ref().map(|rule| rule.origin.clone());
         if let Some(origin) = input.switch(&input.spec.shell, "shell").or(earlier) {
             let rule = Rule::shell(Default::default(), origin)?;
-            self.shell = Some(Rule { may_run: self.shell_may_run.clone(), ..rule }.into());
+            let may_run = self.shell_may_run.clone();
+            self.shell = Some(Rule { id: RuleId::Shell, may_run, ..rule }.into());
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! Rules for starting programs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::{env, fmt};
 
 use nix::sys::stat::SFlag;
 use nix::unistd::{AccessFlags, eaccess};
@@ -14,21 +14,26 @@ use crate::base::{fd, text};
 use crate::policy::net::NetGrant;
 use crate::policy::spec::RuleSpec;
 use crate::policy::spec::origin::{Sources, Stated};
-use crate::policy::{Access, CHILD_PATH, Origin, PathGrant, PolicyError, RunRule, real_path};
+use crate::policy::{
+    Access, CHILD_PATH, Origin, PathGrant, PolicyError, RuleId, RunRule, real_path,
+};
 
 /// A [`RunRule`] with its program and paths resolved and held.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Rule {
+    pub id: RuleId,
+    /// What the guest asks for to start it.
     pub name: String,
     pub program: PathGrant,
     /// The program as typed, which is its `argv[0]`.
     pub typed: PathBuf,
-    /// The same from any working directory, with links not followed.
+    /// The program's absolute path, with its links not followed.
     pub absolute: PathBuf,
     pub is_script: bool,
     pub args: Vec<String>,
     pub(crate) pattern: Pattern,
-    /// Such as a script, which would be another file in another working directory.
+    /// True if an argument names a file by a relative path. The guest may then not choose the working
+    /// directory, in which the same words would name another file.
     pub(crate) names_relative_file: bool,
     pub dir: Option<PathGrant>,
     pub paths: Vec<PathGrant>,
@@ -42,13 +47,15 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(crate) fn new(
+    pub(super) fn new(
+        id: RuleId,
         rule: &RuleSpec,
         base: &Path,
         sources: &Sources,
     ) -> Result<Self, PolicyError> {
         let program = rule.program.clone().unwrap_or_default();
-        Self::at(rule, base, sources, sources.origin(&program, "run", &rule.flag_value()))
+        let origin = sources.origin(&program, "run", &rule.flag_value());
+        Ok(Self { id, ..Self::at(rule, base, sources, origin)? })
     }
 
     /// A rule that was not written anywhere.
@@ -110,6 +117,7 @@ impl Rule {
             }
         }
         Ok(Self {
+            id: RuleId::new_added(),
             name: rule.name.clone().unwrap_or_else(|| typed.to_string_lossy().into_owned()),
             program,
             typed,
@@ -161,7 +169,17 @@ impl Rule {
     }
 }
 
-pub(crate) fn check_variable(name: &str, value: &str, origin: &Origin) -> Result<(), PolicyError> {
+/// The values of variables are left out, since they may be secrets.
+impl fmt::Debug for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rule")
+            .field("id", &self.id)
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(super) fn check_variable(name: &str, value: &str, origin: &Origin) -> Result<(), PolicyError> {
     if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
         let name = text::word(name);
         return Err(

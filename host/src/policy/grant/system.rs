@@ -56,7 +56,7 @@ fn system_paths(network: bool) -> impl Iterator<Item = (Access, PathBuf)> {
 
 /// Grants on those of the paths that this machine has, less any that an earlier one covers.
 fn existing(paths: impl Iterator<Item = (Access, PathBuf)>) -> impl Iterator<Item = PathGrant> {
-    let (origin, mut earlier) = (Origin::new("system"), Vec::<PathBuf>::new());
+    let (origin, mut earlier) = (Origin::system(), Vec::<PathBuf>::new());
     paths.filter_map(move |(access, path)| {
         let grant = PathGrant::new(access, &path, None, Path::new("/"), origin.clone()).ok()?;
         let is_new = !earlier.iter().any(|known| grant.real.starts_with(known));
@@ -121,7 +121,7 @@ impl Policy {
 
     /// Each of the policy's rules, or else one that grants nothing, with `sh` for its program.
     pub(crate) fn trial_rules(&self) -> Result<Vec<Rule>> {
-        let sh = Rule::implicit(&RunRule::new("/bin/sh"), Path::new("/"), Origin::new("system"));
+        let sh = Rule::implicit(&RunRule::new("/bin/sh"), Path::new("/"), Origin::system());
         let sh = sh.map_err(|error| Error::new(ErrorKind::NotFound, error.to_string()))?;
         let with_sh = |rule: &std::sync::Arc<Rule>| {
             let mut rule = Rule::clone(rule);

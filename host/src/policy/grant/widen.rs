@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::policy::path::exclusion::guarded;
-use crate::policy::{Access, PathGrant, Policy, Resolved, Rule};
+use crate::policy::{Access, PathGrant, Policy, Resolved, Rule, RuleId};
 
 impl Policy {
     /// This policy with the paths, addresses, programs and exclusions of `extra` too. Its limits,
@@ -15,19 +15,24 @@ impl Policy {
         all.exclusions.extend_from_slice(&extra.exclusions);
         all.guarded = guarded(&all.exclusions);
         all.net.extend_from_slice(&extra.net);
-        all.rules.extend_from_slice(&extra.rules);
-        all.shell = all.shell.or_else(|| extra.shell.clone());
+        all.rules.extend(extra.rules.iter().map(added));
+        all.shell = all.shell.or_else(|| extra.shell.as_ref().map(added));
         all.cpu_info = all.cpu_info.or_else(|| extra.cpu_info.clone());
         Self(all.into())
     }
 
-    /// `rule`, whose children also get this policy's paths and addresses.
+    /// `rule`, whose children also get this policy's addresses. The gate judges a child's connection
+    /// by the child's rule and the guest's policy, which an approval for one use does not widen.
     pub(crate) fn attached_to(&self, rule: &Rule) -> Arc<Rule> {
         let mut rule = rule.clone();
-        rule.paths.extend(self.0.paths.iter().chain(&self.0.executable).map(unmapped));
         rule.net.extend_from_slice(&self.0.net);
         rule.into()
     }
+}
+
+/// A rule's id holds only within its own policy.
+fn added(rule: &Arc<Rule>) -> Arc<Rule> {
+    Rule { id: RuleId::new_added(), ..Rule::clone(rule) }.into()
 }
 
 /// Nobody has checked a late map grant against the team's write grants, so it only reads.

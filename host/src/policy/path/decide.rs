@@ -67,6 +67,7 @@ impl Policy {
             must_be_folder: false,
             guarded: self.0.guarded.clone(),
             sees_renamed: true,
+            approved_under: Some(self.clone()),
         };
         // Another name for an excluded file, or for a folder above one, must not get round it.
         let own_name = |path: &Path| {

@@ -10,6 +10,7 @@ use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat, fstat, open, openat
 use rustix::io::{Errno, Result};
 
 use crate::base::fd;
+use crate::policy::Policy;
 
 /// Holds a name without opening it for any access, or following it.
 pub(super) const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW);
@@ -49,6 +50,8 @@ pub(crate) struct Place {
     pub(super) guarded: Arc<Guarded>,
     /// Whether paths that go on from here may enter grants that have a new name.
     pub(super) sees_renamed: bool,
+    /// If only an approval reached it, the policy with that approval's own exclusions.
+    pub approved_under: Option<Policy>,
 }
 
 /// An open folder that paths can start from. Their `..` may not climb out of it.

@@ -11,7 +11,7 @@ use super::walk::{End, Exit, Walk};
 use crate::policy::{Access, PathGrant, Resolved};
 
 /// What a guest wants to do with a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Operation {
     Open,
     /// To open a file that need not exist yet.
@@ -50,7 +50,7 @@ impl Operation {
         matches!(self, Self::Create | Self::MakeFolder | Self::RenameTo | Self::LinkTo)
     }
 
-    pub(super) fn only_looks(self) -> bool {
+    pub fn only_looks(self) -> bool {
         matches!(self, Self::Stat | Self::ReadLink)
     }
 

@@ -349,6 +349,7 @@ impl<'a> Walk<'a> {
             must_be_folder: self.path.ends_with(b"/") && self.done < self.path.len(),
             guarded: self.policy.guarded.clone(),
             sees_renamed: self.sees_renamed,
+            approved_under: None,
         })
     }
 

@@ -1,7 +1,9 @@
 //! A policy spelled out for a reviewer.
 
+use std::fmt;
+
 use crate::base::text;
-use crate::policy::{Access, Decision, Origin, PathGrant, Policy, Rule, system_grants};
+use crate::policy::{Access, Origin, PathGrant, Policy, Rule, system_grants};
 
 /// One thing that a policy makes reachable. Its text is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,7 +93,7 @@ impl Policy {
             Some((names, origin)) => {
                 names.iter().for_each(|name| listing.add("team", text::word(name), origin))
             }
-            None => listing.add("team", "any name", &Origin::new(Decision::DEFAULT_RULE)),
+            None => listing.add("team", "any name", &Origin::by_default()),
         }
         for rule in &grants.rules {
             let words = std::iter::once(&rule.name).chain(&rule.args).map(|word| text::word(word));
@@ -111,9 +113,17 @@ impl Policy {
                 listing.add("env", text::word(name), origin);
             }
             listing.add_paths(&system_grants(false));
-            listing.add("write", "a private TMPDIR", &Origin::new("system"));
+            listing.add("write", "a private TMPDIR", &Origin::system());
             grants.rules.iter().for_each(|rule| listing.add_child(rule));
         }
         listing.grants
+    }
+}
+
+/// It shows the listing, which has no values of variables: those may be secrets.
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut policy = f.debug_struct("Policy");
+        policy.field("grants", &self.grants()).field("limits", self.limits()).finish()
     }
 }

@@ -24,10 +24,11 @@ pub(crate) const VERSION: i64 = 1;
 pub(crate) type List<T> = Vec<Stated<T>>;
 
 /// Defines a table of the file. Each key is optional, and is left out while it is empty.
+/// No table has `Debug`, which would print the values of variables.
 macro_rules! table {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+        #[derive(Clone, Default, Deserialize, Serialize)]
         #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
         pub(crate) struct $name {
             $(
@@ -57,12 +58,12 @@ table! {
         pass_env: List<String>,
         child_env: Option<Stated<Variables>>,
         shell: Option<Stated<bool>>,
-        /// For the shell's descendants.
+        /// The only programs that the shell's descendants should start.
         may_run: Option<List<PathBuf>>,
         cpu_info: Option<Stated<bool>>,
         unconfined_children: Option<Stated<bool>>,
         private_view: Option<Stated<PrivateView>>,
-        /// Each is a request's words.
+        /// Denials that are harmless, each as the words of a request.
         tolerate: List<Vec<String>>,
         team: TeamSpec,
         limits: LimitsSpec,
@@ -121,7 +122,7 @@ pub(crate) enum Renaming {
 }
 
 /// Variables for children: a table of values, or a list of `NAME=VALUE` and `NAME` to pass on.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(untagged, expecting = "expected { NAME = \"value\" } or [\"NAME=value\", \"NAME\"]")]
 pub(crate) enum Variables {
     Table(BTreeMap<String, String>),

@@ -1,6 +1,7 @@
 //! Where a setting was written, for audit logs and for mistakes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{error, fmt, io};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -50,7 +51,7 @@ impl Sources {
         let with_value = |name: &str| format!("{name} {shown}").trim_end().into();
         let flag: Arc<str> = with_value(&flag_for(key));
         let in_errors = if wording == Wording::Flags { flag.clone() } else { with_value(key) };
-        Origin { shown: flag, in_errors }
+        Origin { shown: flag, in_errors, authority: Authority::Grant }
     }
 
     /// The origin of a part of a rule, which in code is the rule's own.
@@ -83,12 +84,62 @@ fn flag_for(key: &str) -> String {
 pub(crate) struct Origin {
     shown: Arc<str>,
     in_errors: Arc<str>,
+    pub authority: Authority,
+}
+
+/// What stands behind a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Authority {
+    /// No grant has a say.
+    Default,
+    /// Every child may reach it.
+    System,
+    /// A grant or an exclusion of the policy.
+    Grant,
+    /// The rule under which a program may start.
+    Rule(RuleId),
+    /// The embedder's hook.
+    Approval,
+}
+
+/// Tells apart the rules of one policy, whose origins may print alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum RuleId {
+    /// The policy's own rule at this index.
+    Listed(usize),
+    /// The policy's own rule for the shell.
+    Shell,
+    /// A rule that an approval or a trial made. No two in this process have the same number.
+    Added(u64),
+}
+
+impl RuleId {
+    pub fn new_added() -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self::Added(COUNT.fetch_add(1, Relaxed))
+    }
 }
 
 impl Origin {
     pub fn new(text: impl Into<Arc<str>>) -> Self {
+        Self::with_authority(text, Authority::Grant)
+    }
+
+    pub fn by_default() -> Self {
+        Self::with_authority("default", Authority::Default)
+    }
+
+    pub fn system() -> Self {
+        Self::with_authority("system", Authority::System)
+    }
+
+    pub fn approval() -> Self {
+        Self::with_authority("approved", Authority::Approval)
+    }
+
+    fn with_authority(text: impl Into<Arc<str>>, authority: Authority) -> Self {
         let shown: Arc<str> = text.into();
-        Self { in_errors: shown.clone(), shown }
+        Self { in_errors: shown.clone(), shown, authority }
     }
 
     /// How an error names it: by its key, if the policy's users have no flags.

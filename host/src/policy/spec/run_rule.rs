@@ -1,3 +1,6 @@
+//! The builder for one `[[run]]` table.
+
+use std::fmt;
 use std::path::PathBuf;
 
 use super::RuleSpec;
@@ -11,7 +14,7 @@ use crate::policy::grant::pattern::Pattern;
 /// let policy = Policy::builder().run(RunRule::new("gzip").args(["-dc", "*"])).build()?;
 /// # anyhow::Ok(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct RunRule(pub(crate) RuleSpec);
 
@@ -99,6 +102,19 @@ impl RunRule {
     /// The rule for exactly this program and these arguments.
     pub(crate) fn exactly(program: &str, args: &[String]) -> Self {
         Self::new(program).args(args.iter().map(|arg| Pattern::literal(arg)))
+    }
+}
+
+/// The values of variables are left out, since they may be secrets.
+impl fmt::Debug for RunRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = self.0.clone();
+        shown.env.values_mut().for_each(|value| *value = "…".into());
+        match toml::Value::try_from(shown) {
+            Ok(table) => write!(f, "RunRule {table}"),
+            // TOML cannot hold a path that is not UTF-8.
+            Err(_) => write!(f, "RunRule({})", self.0.flag_value()),
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! The library's API, and the examples that show it.
 
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -111,33 +110,6 @@ fn a_native_member_is_released_when_the_run_ends() {
     let waiter = thread::spawn(move || channel.receive(None));
     assert!(run.run().unwrap().success());
     assert_eq!(waiter.join().unwrap().unwrap_err().kind(), ErrorKind::Closed);
-}
-
-#[test]
-fn a_hook_is_asked_once_and_what_it_approves_is_still_confined() {
-    let dir = Dir::new();
-    let [yes, no] = ["yes", "no"].map(|name| dir.file(name, name).path(name).display().to_string());
-    let (asked, output) = (Arc::new(Mutex::new(Vec::new())), Output::capture(10_000));
-    let questions = asked.clone();
-    let attempts = format!("repeat 2 load {yes} then try load {no} then try run cat {no}");
-    let run = Run::new(&guest("probe"), &nothing())
-        .args(attempts.split(' '))
-        .stdout(&output)
-        .stderr(&output);
-    let run = run.approve(move |request| {
-        questions.lock().unwrap().push(request.to_string());
-        async move { !matches!(request.words()[..], ["read", path] if path.ends_with("no")) }
-    });
-    assert!(run.run().unwrap().success());
-    assert_eq!(
-        *asked.lock().unwrap(),
-        [format!("read {yes}"), format!("read {no}"), format!("run cat {no}")]
-    );
-    let printed = String::from_utf8(output.take()).unwrap();
-    assert!(
-        printed.starts_with("yesyesdenied: ") && printed.contains(&format!("cat: {no}: ")),
-        "{printed}"
-    );
 }
 
 #[test]

@@ -195,3 +195,17 @@ fn a_file_that_cannot_be_learned_into_stops_the_run_before_it_starts() {
     }
     assert_eq!(dir.read(".env"), "TOKEN=canary");
 }
+
+#[test]
+fn rules_whose_origins_print_alike_are_learned_apart() {
+    let dir = project();
+    let rules = "[{ program = 'cat', read = ['.env'] }, { program = 'sort', read = ['data'] }]";
+    dir.file("given.toml", format!("version = 1\nrun = {rules}\nlist = ['.']\nread = ['notes']"));
+    dir.file("notes", "");
+    let job = "@probe run cat .env notes then run sort data/a.txt";
+    let expected = [
+        r#"[[run]] program = "cat" args = [".env", "notes"] read = [".env", "notes"] may-run = []"#,
+        r#"[[run]] program = "sort" args = ["data/a.txt"] read = ["data/a.txt"] may-run = []"#,
+    ];
+    assert_eq!(learn(&dir, "--policy given.toml", job), expected.join(" "));
+}

@@ -51,3 +51,20 @@ fn a_trace_keeps_a_limited_number_of_denials() {
     assert_eq!((trace.denials().len(), trace.is_complete()), (1000, false));
     assert!(PolicyDraft::open(dir.path("p.toml")).unwrap().save(&trace, true).is_err());
 }
+
+#[test]
+fn debug_prints_no_variables_value() {
+    let rule = || lockgate::RunRule::new("true").env("FIXED", "canary").guest_env("CHOSEN");
+    let builder =
+        || Policy::builder().env("GUESTS", "canary").child_env("CHILDS=canary").run(rule());
+    let policy = builder().build().unwrap();
+    let trace = Trace::new(&policy);
+    let args = "run --env CHOSEN canary true then try run --env REFUSED canary true".split(' ');
+    assert!(Run::new(&guest("probe"), &policy).args(args).trace(&trace).run().unwrap().success());
+    let approval = lockgate::Approval::Once(policy.clone());
+    let shown = format!("{:?} {:#?} {policy:?} {approval:?} {trace:?}", rule(), builder());
+    assert!(!shown.contains("canary"), "{shown}");
+    for name in ["FIXED", "GUESTS", "CHILDS", "CHOSEN", "REFUSED"] {
+        assert!(shown.contains(name), "{name} is not in {shown}");
+    }
+}

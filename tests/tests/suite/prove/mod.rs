@@ -1,6 +1,7 @@
 //! Showing what a policy allows and a run did: `check`, the audit log, `--explain`, `--learn` and
 //! `--fail-on-deny`.
 
+mod approvals;
 mod audit;
 mod explain;
 mod learn;

@@ -1,16 +1,14 @@
 //! Audit events and their JSON form, format version 1.
 
 use std::borrow::Cow;
-use std::io;
-use std::sync::Arc;
+use std::fs;
 use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::Child;
 use crate::base::printable::escaped_json;
 use crate::base::status::ExitStatus;
-use crate::policy::{Decision, Policy, Request, Verdict};
+use crate::policy::{Decision, Operation, Policy, Request, Rule, RuleId};
 
 const VERSION: u32 = 1;
 
@@ -28,6 +26,8 @@ pub struct AuditEvent {
     pub child: Option<Child>,
     /// What happened.
     pub kind: AuditEventKind,
+    /// For a decision on a file, the operation whose name `kind` has.
+    pub(crate) operation: Option<Operation>,
 }
 
 /// What an [`AuditEvent`] is about.
@@ -59,38 +59,26 @@ pub enum AuditEventKind {
     },
 }
 
-pub(crate) type Observer = Arc<dyn Fn(&AuditEvent) -> io::Result<()> + Send + Sync>;
-
-/// Sends one worker's events to the embedder.
-pub(crate) struct Auditor {
-    pub observers: Vec<Observer>,
-    pub node: u32,
-    pub worker: u32,
+/// The process behind a request that the guest did not make itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Child {
+    /// The file name of the program that it is running. The process can influence this.
+    pub program: String,
+    /// The id of the thread that asked.
+    pub pid: u32,
+    /// The rule that it runs under, as [`Decision::rule`] named that when the guest started it.
+    pub rule: String,
+    #[serde(skip)]
+    pub(crate) rule_id: RuleId,
 }
 
-impl Auditor {
-    /// Stops at the first observer that fails. The event is built only if somebody listens.
-    pub fn record(&self, kind: impl FnOnce() -> AuditEventKind) -> io::Result<()> {
-        self.record_for(None, kind)
-    }
-
-    /// Likewise, for what `child` asked.
-    pub fn record_for(
-        &self,
-        child: Option<&Child>,
-        kind: impl FnOnce() -> AuditEventKind,
-    ) -> io::Result<()> {
-        if self.observers.is_empty() {
-            return Ok(());
-        }
-        let event = AuditEvent {
-            time: SystemTime::now(),
-            node: self.node,
-            worker: self.worker,
-            child: child.cloned(),
-            kind: kind(),
-        };
-        self.observers.iter().try_for_each(|observe| observe(&event))
+impl Child {
+    pub(crate) fn new(rule: &Rule, pid: u32) -> Self {
+        // Where the process cannot be looked at, its rule's name is the best that is known.
+        let exe = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        let program = exe.file_name().map_or(rule.name.as_str().into(), |it| it.to_string_lossy());
+        Self { program: program.into(), pid, rule: rule.origin.to_string(), rule_id: rule.id }
     }
 }
 
@@ -129,12 +117,15 @@ struct Line<'a> {
 impl AuditEvent {
     /// Whether this is a denial that `policy` lists under `tolerate`.
     pub fn is_tolerated_by(&self, policy: &Policy) -> bool {
-        let AuditEventKind::Decision { request, decision, operation, real_path } = &self.kind
-        else {
+        let AuditEventKind::Decision { request, decision, real_path, .. } = &self.kind else {
             return false;
         };
-        decision.verdict == Verdict::Deny
-            && policy.tolerates(request, real_path.as_deref(), *operation == Some("create"))
+        !decision.is_allowed() && policy.tolerates(request, real_path.as_deref(), self.creates())
+    }
+
+    /// Whether it is about making a new file or folder.
+    pub(crate) fn creates(&self) -> bool {
+        matches!(self.operation, Some(Operation::Create | Operation::MakeFolder))
     }
 
     /// The event as a line of the audit log, without the newline.
