@@ -7,7 +7,7 @@ use toml_edit::{ArrayOfTables, Item, Table};
 use super::Lesson;
 use crate::learn::paths::Paths;
 use crate::learn::{edit, launches};
-use crate::policy::{Authority, Pattern, Request, Rule, with_slash};
+use crate::policy::{Authority, Pattern, Rule, with_slash};
 
 impl Lesson<'_> {
     /// Adds a table for each way in which the guest used `rule`, unless the file has one that fits.

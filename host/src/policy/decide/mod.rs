@@ -11,6 +11,7 @@ mod uri;
 
 use std::path::Path;
 
+use crate::base::text;
 use crate::policy::{
     Access, Decision, DescriptorGrant, Origin, PathRequest, PathRuling, Place, Policy, Request,
     Resolved,

@@ -37,6 +37,9 @@ fn added(rule: &Arc<Rule>) -> Arc<Rule> {
 
 /// Nobody has checked a late map grant against the team's write grants, so it only reads.
 fn unmapped(grant: &PathGrant) -> PathGrant {
-    let access = if grant.access == Access::Map { Access::Read } else { grant.access };
-    PathGrant { access, ..grant.clone() }
+    let mut grant = grant.clone();
+    if grant.access == Access::Map {
+        grant.access = Access::Read;
+    }
+    grant
 }
