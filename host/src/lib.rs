@@ -27,6 +27,7 @@
 mod base;
 mod bind;
 mod capability;
+mod children;
 mod confine;
 mod embed;
 mod gate;

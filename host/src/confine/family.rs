@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use nix::libc;
@@ -44,22 +44,12 @@ pub(super) fn mark_resource() -> Result<Resource> {
 pub(crate) struct Family {
     /// None if it is not confined. It is then known by its session, which a descendant can leave.
     mark: Option<u64>,
-    /// Until this is set, the child's process group is the whole family.
-    may_have_other_groups: AtomicBool,
 }
 
 impl Family {
     /// The limit that the child must set to bear the mark.
     pub fn marking(&self) -> Option<(Resource, u64)> {
         Some((CARRIER.as_ref()?.0, self.mark?))
-    }
-
-    pub fn may_have_other_groups(&self) -> bool {
-        self.may_have_other_groups.load(SeqCst)
-    }
-
-    pub(super) fn note_new_group(&self) {
-        self.may_have_other_groups.store(true, SeqCst);
     }
 
     pub(super) fn includes(&self, process: &ProcessFolder) -> nix::Result<bool> {
@@ -107,14 +97,14 @@ impl<J> Families<J> {
         }
         let random = RandomState::new().hash_one(slot);
         let mark = is_confined.then(|| LEAST_MARK + random % (GREATEST_MARK - LEAST_MARK));
-        let family = Arc::new(Family { mark, may_have_other_groups: mark.is_none().into() });
+        let family = Arc::new(Family { mark });
         self.identities[slot].store(mark.unwrap_or(0), SeqCst);
         slots[slot] = Some((family.clone(), jail.clone()));
         Ok(Enrolled { family, jail, all: self.clone(), slot })
     }
 
     /// The confined family that a thread belongs to.
-    pub(super) fn of(&self, thread: i32) -> Option<Entry<J>> {
+    pub fn of(&self, thread: i32) -> Option<Entry<J>> {
         let mark = self.mark_of(thread)?;
         lock(&self.slots).iter().flatten().find(|(family, _)| family.mark == Some(mark)).cloned()
     }

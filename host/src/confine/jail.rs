@@ -1,16 +1,18 @@
 //! All that confines the children of one rule.
 
+use std::env;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{SFlag, fstat};
 use nix::unistd::{Whence, lseek};
 
+use super::folders::PrivateFolders;
 use super::landlock::{Area, Basis, Reach, Standing};
-use super::scratch::Scratch;
 use super::seccomp::rules::{Network, Setting};
 use super::sys::procfs::is_in_proc;
 use super::view::View;
@@ -18,9 +20,7 @@ use super::view::covers::Covers;
 use super::{family, support::Confinement};
 use crate::base::error::{Doing, Error, Result, fail};
 use crate::base::fd;
-use crate::policy::{Access, Policy, PrivateView, Rule};
-
-const NO_TEMP_DIR: &str = "cannot make a TMPDIR for children";
+use crate::policy::{Access, Exclusion, Policy, PrivateView, Rule};
 
 pub(crate) struct Jail {
     /// It goes first, since it has mounts in the folders below.
@@ -29,9 +29,11 @@ pub(crate) struct Jail {
     pub lack_of_view: Option<Error>,
     /// None if children are not confined.
     walls: Option<Walls>,
-    pub(super) temp: Scratch,
-    /// Where `temp` was made.
-    pub temp_dir: PathBuf,
+    pub(super) folders: PrivateFolders,
+    /// The policy's working directory.
+    cwd: PathBuf,
+    /// True once an approval has excluded something that its processes can reach.
+    is_closed: AtomicBool,
 }
 
 struct Walls {
@@ -42,16 +44,20 @@ struct Walls {
 }
 
 impl Jail {
-    /// Its private folders are made in `scratch`. With a connector, its processes may make TCP sockets.
+    /// With a connector, its processes may make TCP sockets.
     pub fn new(
         policy: &Policy,
         rule: &Rule,
-        scratch: &Scratch,
+        folders: PrivateFolders,
         has_connector: bool,
     ) -> Result<Self> {
-        let temp = scratch.subfolder().doing(NO_TEMP_DIR)?;
-        let temp_dir = temp.location().doing(NO_TEMP_DIR)?;
-        let mut jail = Self { view: None, lack_of_view: None, walls: None, temp, temp_dir };
+        // The folder may have been renamed under the host, which is then still in it.
+        let cwd = Some(policy.cwd().to_owned()).filter(|cwd| cwd.exists());
+        let cwd =
+            cwd.map_or_else(env::current_dir, Ok).doing("cannot find the working directory")?;
+        let is_closed = false.into();
+        let mut jail =
+            Self { view: None, lack_of_view: None, walls: None, folders, cwd, is_closed };
         if !policy.confines_children() {
             return Ok(jail);
         }
@@ -64,11 +70,13 @@ impl Jail {
         areas.push(Area {
             access: Access::Write,
             basis: Basis::Private,
-            path: jail.temp_dir.clone(),
-            held: Some(jail.temp.folder.clone()),
+            path: jail.temp_dir().into(),
+            held: Some(jail.folders.temp.folder.clone()),
             is_dir: true,
         });
-        jail.try_view(policy, &covers, || View::new(policy, rule, &mut areas, &covers, scratch))?;
+        let make = || View::new(policy, rule, &mut areas, &covers, &jail.folders, &jail.cwd);
+        (jail.view, jail.lack_of_view) = Self::try_view(policy, &covers, make)?;
+        jail.folders.shm = None;
 
         let view = jail.view.as_ref();
         let network = match (rule.network, view) {
@@ -90,12 +98,12 @@ impl Jail {
         Ok(jail)
     }
 
+    /// The view or, if one was wanted, the reason why children can do without.
     fn try_view(
-        &mut self,
         policy: &Policy,
         covers: &Covers,
         make: impl FnOnce() -> Result<View, super::view::ViewError>,
-    ) -> Result<()> {
+    ) -> Result<(Option<View>, Option<Error>)> {
         let setting = policy.wording().setting("private-view");
         if policy.private_view() == PrivateView::Off {
             return match &covers.required_by {
@@ -103,14 +111,11 @@ impl Jail {
                     Unsupported,
                     "an exclusion ({exclusion}) holds for children only in a private view, and {setting} is off"
                 ),
-                None => Ok(()),
+                None => Ok((None, None)),
             };
         }
         let failure = match make() {
-            Ok(view) => {
-                self.view = Some(view);
-                return Ok(());
-            }
+            Ok(view) => return Ok((Some(view), None)),
             Err(failure) => failure,
         };
         let cause = failure.error;
@@ -128,8 +133,7 @@ impl Jail {
             return Err(cause);
         }
         tracing::debug!("children get no private view: {cause}");
-        self.lack_of_view = Some(cause);
-        Ok(())
+        Ok((None, Some(cause)))
     }
 
     /// None if children are not confined.
@@ -137,9 +141,49 @@ impl Jail {
         self.walls.as_ref().map(|walls| &walls.setting)
     }
 
-    /// Whether its view has ended, so that it can take no more children.
-    pub fn has_ended(&self) -> bool {
-        self.view.as_ref().is_some_and(View::has_ended)
+    /// Whether it can take more children.
+    pub fn is_intact(&self) -> bool {
+        !self.is_closed() && self.view.as_ref().is_none_or(View::is_intact)
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
+
+    /// Whether `exclusions` would take anything from its processes.
+    pub fn reaches(&self, exclusions: &[Exclusion]) -> bool {
+        let Some(walls) = &self.walls else { return false };
+        let shared = walls.reach.areas().iter().filter(|area| area.basis != Basis::Private);
+        let before = Vec::from_iter(shared.cloned());
+        let mut after = before.clone();
+        let covers = Covers::new(exclusions, &mut after);
+        let access = |areas: &[Area]| Vec::from_iter(areas.iter().map(|area| area.access));
+        access(&before) != access(&after) || !walls.covers.includes(&covers)
+    }
+
+    pub fn temp_dir(&self) -> &Path {
+        &self.folders.temp_dir
+    }
+
+    pub fn folders_for_successor(&self) -> Result<PrivateFolders> {
+        self.folders.again(self.view.as_ref().and_then(View::copy_of_shm))
+    }
+
+    /// Where a child is to start, as the jail sees `dir`, or else the policy's working directory. None
+    /// if it can stay where the host is, which it may not be allowed to enter anew.
+    pub fn working_dir(&self, dir: Option<Arc<OwnedFd>>) -> nix::Result<Option<Arc<OwnedFd>>> {
+        let found = match (&self.view, dir) {
+            (Some(view), Some(dir)) => view.working_dir(&dir),
+            (Some(view), None) => view.pin(&self.cwd),
+            (None, Some(dir)) => return Ok(Some(dir)),
+            (None, None) if env::current_dir().is_ok_and(|now| now == self.cwd) => return Ok(None),
+            (None, None) => fd::pin(&self.cwd),
+        };
+        Ok(Some(found?.into()))
     }
 
     /// Makes a child's streams fit to enter, and returns the Landlock ruleset for that child.

@@ -1,11 +1,12 @@
 //! What holds children in: Landlock for paths, a seccomp filter for the rest, a broker for the calls
 //! that a filter cannot judge and, where the kernel allows it, a private view of the machine.
 //!
-//! Each module here uses only those before it in this list: `sys`, `support`, `scratch`, `seccomp`,
+//! Each module here uses only those before it in this list: `sys`, `support`, `scratch`, `folders`, `seccomp`,
 //! `landlock`, `view`, `family`, `jail`, `broker`.
 
 mod broker;
 mod family;
+mod folders;
 mod jail;
 mod landlock;
 mod scratch;
@@ -18,10 +19,13 @@ pub use support::{ChildTrial, Confinement};
 
 pub(crate) use self::landlock::Standing;
 pub(crate) use broker::{Answer, Broker, BrokeredJail, Connector, Extras, Found, Handler, Syscall};
+pub(crate) use folders::PrivateFolders;
 pub(crate) use scratch::Scratch;
 pub(crate) use seccomp::filter::{Filter, Profile, Wanted};
+pub(crate) use sys::companion::Companion;
 pub(crate) use sys::kernel::{drop_privileges, restrict_self};
 pub(crate) use sys::raw;
+pub(crate) use sys::reap::{Reaped, reap};
 pub(crate) use sys::resident::Resident;
 pub(crate) use view::View;
 

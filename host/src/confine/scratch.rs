@@ -55,6 +55,12 @@ impl Scratch {
         crate::base::fd::location(&self.folder)
     }
 
+    /// Whether it still has the name that it was made under.
+    pub fn is_in_place(&self) -> bool {
+        let named = openat(&self.parent, &*self.name, HOLD_FOLDER, Mode::empty());
+        named.is_ok_and(|named| crate::base::fd::same_file(named, &self.folder))
+    }
+
     /// What [`Self::remove`] needs to be open.
     pub fn descriptors(&self) -> [RawFd; 2] {
         [self.parent.as_raw_fd(), self.folder.as_raw_fd()]

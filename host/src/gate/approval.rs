@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::base::lock::lock;
-use crate::policy::{Origin, Policy, Request, Rule, RunRule, overlap};
+use crate::policy::{Exclusion, Origin, Policy, Request, Rule, RunRule, overlap};
 
 /// A guest that has had this many answers remembered gets to ask no more.
 const MAX_QUESTIONS: usize = 256;
@@ -42,6 +42,22 @@ pub(crate) struct Hook {
     ask: Box<dyn Fn(Request) -> Answer + Send + Sync>,
     /// What [`Approval::Always`] has attached so far.
     lasting: Mutex<Vec<Policy>>,
+    listeners: Mutex<Vec<Weak<dyn ExclusionListener>>>,
+}
+
+/// Hears of the exclusions that [`Approval::Always`] adds, before the approved request goes ahead.
+pub(crate) trait ExclusionListener: Send + Sync {
+    fn exclude(&self, exclusions: &[Exclusion]);
+}
+
+impl Hook {
+    fn attach(&self, extra: Policy) {
+        lock(&self.lasting).push(extra.clone());
+        if !extra.exclusions().is_empty() {
+            let listeners = Vec::from_iter(lock(&self.listeners).iter().filter_map(Weak::upgrade));
+            listeners.iter().for_each(|listener| listener.exclude(extra.exclusions()));
+        }
+    }
 }
 
 pub(crate) fn approver<F>(hook: impl Fn(Request) -> F + Send + Sync + 'static) -> Approver
@@ -52,7 +68,7 @@ where
         let answer = hook(request);
         Box::pin(async { answer.await.into() }) as Answer
     });
-    Arc::new(Hook { ask, lasting: Mutex::default() })
+    Arc::new(Hook { ask, lasting: Mutex::default(), listeners: Mutex::default() })
 }
 
 /// One guest's questions and their answers.
@@ -93,6 +109,12 @@ impl Approvals {
         *applied = lasting.len();
     }
 
+    pub(super) fn add_listener(&self, listener: Weak<dyn ExclusionListener>) {
+        let mut listeners = lock(&self.approver.listeners);
+        listeners.retain(|known| known.strong_count() > 0);
+        listeners.push(listener);
+    }
+
     pub(super) fn protects(&self, real: &Path) -> bool {
         self.protected.iter().any(|root| overlap(root, real))
     }
@@ -118,7 +140,7 @@ impl Approvals {
             }
             Approval::Once(extra) => return Some(Approved(Some(extra))),
             Approval::Always(extra) => {
-                lock(&self.approver.lasting).push(extra);
+                self.approver.attach(extra);
                 true
             }
             Approval::Allow => true,

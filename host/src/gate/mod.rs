@@ -8,13 +8,13 @@ mod file;
 mod log;
 pub(crate) mod open;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 pub use approval::Approval;
 pub use event::{AuditEvent, AuditEventKind, Child};
 pub use log::AuditLog;
 
-pub(crate) use approval::{Approvals, Approver, approver};
+pub(crate) use approval::{Approvals, Approver, ExclusionListener, approver};
 pub(crate) use auditor::{Auditor, Circumstances, Observer};
 pub(crate) use file::Passed;
 
@@ -46,6 +46,12 @@ impl Gate {
             approvals.widen(policy, applied);
         }
         policy.clone()
+    }
+
+    pub fn listen_for_exclusions(&self, listener: Weak<dyn ExclusionListener>) {
+        if let Some(approvals) = &self.0.approvals {
+            approvals.add_listener(listener);
+        }
     }
 
     pub fn has_approver(&self) -> bool {

@@ -1,23 +1,23 @@
-//! One child, tracked by pidfd.
+//! One child, tracked by pidfd, and its descendants.
 //!
-//! It is not reaped until it is dropped. Until then its pid, which is also its group's and its
-//! session's id, cannot pass to a stranger.
+//! A child that the host is the parent of is not reaped until it is ended. Until then its pid, which is
+//! also its group's and its session's id, cannot pass to a stranger.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_int};
 use nix::poll::PollFlags;
-use rustix::process::WaitIdOptions;
 
 use super::Tracking;
+use super::reaper::Reaper;
 use crate::base::lock::lock;
 use crate::base::status::ExitStatus;
-use crate::confine::Enrolled;
-use crate::confine::raw::{syscall, wait_for};
+use crate::confine::raw::syscall;
+use crate::confine::{Enrolled, Reaped, reap};
 use crate::wait;
 
 const PIDFD_SIGNAL_PROCESS_GROUP: usize = 4;
@@ -27,9 +27,17 @@ const POLLING_INTERVAL: Duration = Duration::from_millis(10);
 pub(crate) struct Process {
     pid: libc::pid_t,
     pidfd: Arc<OwnedFd>,
-    /// None once it has been ended.
-    enrolled: Option<Enrolled>,
+    /// It holds none if something else in this process reaped the child.
+    status: OnceLock<Option<ExitStatus>>,
+    /// None once the child has been ended.
+    family: Mutex<Option<Family>>,
     tracking: Arc<Tracking>,
+}
+
+struct Family {
+    /// The child's parent, unless that is the host.
+    reaper: Option<Reaper>,
+    enrolled: Enrolled,
 }
 
 /// What is known of a child once it has been reaped.
@@ -43,12 +51,13 @@ pub(crate) struct Ended {
 
 impl Process {
     pub(super) fn new(
-        pid: libc::pid_t,
-        pidfd: OwnedFd,
+        (pid, pidfd): (libc::pid_t, OwnedFd),
+        reaper: Option<Reaper>,
         enrolled: Enrolled,
         tracking: Arc<Tracking>,
     ) -> Self {
-        Self { pid, pidfd: pidfd.into(), enrolled: Some(enrolled), tracking }
+        let family = Mutex::new(Some(Family { reaper, enrolled }));
+        Self { pid, pidfd: pidfd.into(), status: OnceLock::new(), family, tracking }
     }
 
     pub fn pid(&self) -> u32 {
@@ -60,16 +69,26 @@ impl Process {
         Arc::downgrade(&self.pidfd)
     }
 
+    pub fn has_exited(&self) -> bool {
+        !wait::events_now(self.pidfd.as_fd(), PollFlags::POLLIN).is_empty()
+    }
+
     /// None if something else in this process reaped it.
     pub async fn wait(&self) -> Option<ExitStatus> {
-        loop {
-            let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-            if let Some(status) = wait_for(&self.pidfd, peek).ok()? {
-                return Some(status);
-            }
+        while !self.has_exited() {
             if wait::for_event(self.pidfd.as_fd(), PollFlags::POLLIN).await.is_err() {
                 wait::until(wait::deadline(Some(POLLING_INTERVAL))).await;
             }
+        }
+        let family = lock(&self.family);
+        *self.status.get_or_init(|| Some(self.exit_of(family.as_ref()?)?.status))
+    }
+
+    /// Waits for a child that has exited or has been killed, but leaves the host's own unreaped.
+    fn exit_of(&self, family: &Family) -> Option<Reaped> {
+        match &family.reaper {
+            Some(reaper) => Some(reaper.child()),
+            None => reap(Some(&self.pidfd), libc::WNOWAIT).ok()?,
         }
     }
 
@@ -90,35 +109,32 @@ impl Process {
     }
 
     /// Kills it and all of its descendants, and reaps it.
-    pub fn end(&mut self) -> Ended {
-        let Some(enrolled) = self.enrolled.take() else { return Ended::default() };
+    pub fn end(&self) -> Ended {
+        let mut slot = lock(&self.family);
+        let Some(family) = slot.take() else { return Ended::default() };
         self.signal_group(libc::SIGKILL);
-        // After the kill, since a descendant that has left the group had this noted first.
-        if enrolled.family.may_have_other_groups()
-            && let Err(errno) =
-                lock(&self.tracking.processes).kill_all(|pid| enrolled.includes(pid))
-        {
-            tracing::warn!("descendants of child {} may still be running: {errno}", self.pid);
+        let exit = self.exit_of(&family);
+        if family.may_have_orphans() {
+            self.tracking.kill_all(|pid| family.enrolled.includes(pid));
         }
-        // A view cannot end while it has a process that is unreaped.
-        let _jail = enrolled.jail.clone();
-        drop(enrolled);
-        let status = wait_for(&self.pidfd, WaitIdOptions::NOWAIT).ok().flatten();
-        Ended { status, cpu_time: self.reap() }
+        // A view cannot end while it has a process that is unreaped, and a pid that has been reaped
+        // must no longer stand for a session.
+        let _jail = family.enrolled.jail.clone();
+        drop(family);
+        let _ = reap(Some(&self.pidfd), libc::WNOHANG);
+        let status = *self.status.get_or_init(|| exit.map(|exit| exit.status));
+        Ended { status, cpu_time: exit.map(|exit| exit.cpu_time).unwrap_or_default() }
     }
+}
 
-    fn reap(&self) -> Duration {
-        let (kind, options) = (libc::P_PIDFD as usize, (libc::WEXITED | libc::__WALL) as usize);
-        // SAFETY: zero is valid for this plain struct, which is all that the call writes.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            let pidfd = self.pidfd.as_raw_fd() as usize;
-            let _ = syscall(libc::SYS_waitid, [kind, pidfd, 0, options, &raw mut usage as usize]);
-            usage
-        };
-        let length =
-            |time: libc::timeval| Duration::new(time.tv_sec as _, time.tv_usec as u32 * 1000);
-        length(usage.ru_utime) + length(usage.ru_stime)
+impl Family {
+    /// Once the child has exited, each of its descendants is an orphan, or descends from one.
+    fn may_have_orphans(&self) -> bool {
+        match (&self.reaper, &self.enrolled.jail.view) {
+            (Some(reaper), _) => reaper.may_have_orphans(),
+            (None, Some(view)) => view.may_have_orphans(),
+            (None, None) => true,
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::Resource;
 use nix::unistd::Pid;
 
+use super::reaper::Reaper;
 use super::{Process, Tracking};
 use crate::base::error::{Doing, Error, Result};
 use crate::confine::raw::{self, Stack, syscall};
@@ -39,7 +40,7 @@ pub(super) struct Exec {
 }
 
 /// What a thread needs to start children.
-pub(super) struct Workbench {
+pub(super) struct SpawnContext {
     pub tracking: Arc<Tracking>,
     /// The key of the thread's seccomp filter.
     pub key: u64,
@@ -47,7 +48,7 @@ pub(super) struct Workbench {
 }
 
 /// What the child reads, and where it reports. The thread that made it is suspended meanwhile.
-struct Plan<'a> {
+struct ChildSetup<'a> {
     exec: &'a Exec,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
@@ -62,29 +63,31 @@ struct Plan<'a> {
 
 impl Exec {
     /// The calling thread must outlive the child.
-    pub fn start(mut self, bench: &mut Workbench) -> Result<Process> {
+    pub fn start(mut self, context: &mut SpawnContext) -> Result<Process> {
         let doing = format!("cannot start {}", self.label);
         self.avoid_low_numbers().doing(&doing)?;
         let enrolled =
-            bench.tracking.families.enroll(self.jail.clone(), self.jail.profile.is_some())?;
-        let plan = Plan {
+            context.tracking.families.enroll(self.jail.clone(), self.jail.profile.is_some())?;
+        let setup = ChildSetup {
             exec: &self,
             argv: pointers(&self.argv),
             env: pointers(&self.env),
-            key: bench.key,
+            key: context.key,
             cpus: sched_getaffinity(Pid::this()).ok(),
             enrolled: &enrolled,
             step: Cell::new(""),
             failure: Cell::new(None),
         };
-        let stack = &mut bench.stack;
-        let started = match &self.jail.jail.view {
-            Some(view) => plan.fork_within(view, stack),
-            None => plan.fork(stack, libc::SIGCHLD),
+        let stack = &mut context.stack;
+        let mut reaper = None;
+        let started = match &self.jail.view {
+            Some(view) => setup.fork_within(view, stack),
+            None if self.jail.profile.is_some() => setup.fork_under_reaper(stack, &mut reaper),
+            None => setup.fork(stack, libc::SIGCHLD),
         };
-        let (step, failure) = (plan.step.get(), plan.failure.get());
-        let (pid, pidfd) = started.doing(format_args!("{doing}{step}"))?;
-        let process = Process::new(pid, pidfd, enrolled, bench.tracking.clone());
+        let (step, failure) = (setup.step.get(), setup.failure.get());
+        let started = started.doing(format_args!("{doing}{step}"))?;
+        let process = Process::new(started, reaper, enrolled, context.tracking.clone());
         match failure {
             None => Ok(process),
             Some(errno) => Err(Error::os(format_args!("{doing}{step}"), errno)),
@@ -105,7 +108,7 @@ impl Exec {
     }
 }
 
-impl Plan<'_> {
+impl ChildSetup<'_> {
     fn fork(&self, stack: &mut Stack, flags: c_int) -> nix::Result<(libc::pid_t, OwnedFd)> {
         let main = || {
             let Err(errno) = self.become_program();
@@ -113,7 +116,7 @@ impl Plan<'_> {
             127
         };
         // SAFETY: `become_program` only makes system calls. `CLONE_VFORK` holds the caller, and so the
-        // plan and the stack, until the child has called `execve` or exited.
+        // setup and the stack, until the child has called `execve` or exited.
         unsafe { raw::clone_vm(&main, stack, libc::CLONE_VFORK | flags, self.key) }
     }
 
@@ -124,6 +127,23 @@ impl Plan<'_> {
         self.step.set(": entering the private view");
         // SAFETY: it only makes system calls, and all of a jail's children have the same spawner.
         unsafe { view.run_inside(self.key, &work) }?;
+        started.into_inner()
+    }
+
+    fn fork_under_reaper(
+        &self,
+        stack: &mut Stack,
+        reaper: &mut Option<Reaper>,
+    ) -> nix::Result<(libc::pid_t, OwnedFd)> {
+        let (stack, started) = (RefCell::new(stack), Cell::new(Err(Errno::ECHILD)));
+        let start_child = || {
+            let result = self.fork(&mut stack.borrow_mut(), libc::SIGCHLD);
+            let pid = result.as_ref().ok().map(|&(pid, _)| pid);
+            started.set(result);
+            pid
+        };
+        // SAFETY: it only makes system calls.
+        *reaper = Some(unsafe { Reaper::start(&start_child) }?);
         started.into_inner()
     }
 
@@ -138,13 +158,17 @@ impl Plan<'_> {
             // SAFETY: the call reads that struct.
             unsafe { syscall(libc::SYS_prlimit64, arguments) }.map(drop)
         };
-        // SAFETY: every pointer is into the plan, which is valid and NUL-terminated where it must be. The
+        // SAFETY: every pointer is into the setup, which is valid and NUL-terminated where it must be. The
         // descriptors, folder, limits and signals that change are this process's own copies.
         unsafe {
             self.step.set(": making its session");
             self.enrolled.family.marking().iter().try_for_each(set_limit)?;
-            self.enrolled.note_session(syscall(libc::SYS_setsid, [0, 0, 0, 0, 0, key])?);
+            self.enrolled.note_session(syscall(libc::SYS_setsid, [])?);
             syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize])?;
+            self.step.set(": an approval has just added an exclusion");
+            if exec.jail.is_closed() {
+                return Err(Errno::EACCES);
+            }
             self.step.set(": entering its working directory");
             if let Some(dir) = &exec.dir {
                 syscall(libc::SYS_fchdir, [number(dir)])?;
@@ -160,7 +184,8 @@ impl Plan<'_> {
             self.step.set(": setting its limits");
             exec.rlimits.iter().try_for_each(set_limit)?;
             self.step.set("");
-            if exec.jail.jail.view.is_none() {
+            // A starter or a reaper has done this already.
+            if exec.jail.profile.is_none() {
                 raw::reset_signal_actions();
             }
             raw::unblock_signals();

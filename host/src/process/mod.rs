@@ -2,7 +2,8 @@
 
 mod child;
 mod exec;
-mod launch;
+mod prepare;
+mod reaper;
 mod spawner;
 mod sweep;
 mod trial;
@@ -11,12 +12,12 @@ mod watchdog;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use child::Process;
-pub(crate) use launch::{Invocation, Station};
+pub(crate) use prepare::{Invocation, PreparedJail};
 
-use crate::base::error::{Doing, Result};
+use crate::base::error::{Doing, Result, fail};
 use crate::base::lock::lock;
-use crate::confine::{BrokeredJail, Extras, Families, Profile};
-use crate::policy::{Policy, Rule};
+use crate::confine::{BrokeredJail, Extras, Families, PrivateFolders, Profile};
+use crate::policy::{Exclusion, Policy, Rule};
 use exec::Exec;
 use spawner::Spawner;
 use sweep::ProcessList;
@@ -24,7 +25,15 @@ use watchdog::Watchdog;
 
 /// The threads and the watchdog behind one team's children. Nothing starts before the first child.
 #[derive(Default)]
-pub(crate) struct Launcher(Mutex<Option<Services>>);
+pub(crate) struct Launcher(Mutex<Phase>);
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Unused,
+    Serving(Services),
+    Ended,
+}
 
 /// The watchdog is last, so that it goes last.
 struct Services {
@@ -43,38 +52,75 @@ struct Tracking {
 impl Launcher {
     fn with_services<T>(&self, work: impl FnOnce(&mut Services) -> Result<T>) -> Result<T> {
         match &mut *lock(&self.0) {
-            Some(services) => work(services),
-            vacant => {
+            Phase::Serving(services) => work(services),
+            Phase::Ended => fail!(Cancelled, "the children have been ended"),
+            unused => {
                 let families = Arc::new(Families::new());
                 let processes = ProcessList::open().doing("cannot open /proc")?.into();
                 let watchdog = Watchdog::start(families.clone())?;
                 let tracking = Arc::new(Tracking { families, processes });
-                work(vacant.insert(Services { spawners: Vec::new(), tracking, watchdog }))
+                let mut services = Services { spawners: Vec::new(), tracking, watchdog };
+                let result = work(&mut services);
+                *unused = Phase::Serving(services);
+                result
             }
         }
     }
 
-    /// Prepares all that the children of `rule` share. That costs several times what a spawn does.
-    pub(crate) fn station(
+    /// Prepares all that the children of `rule` share. That costs several times what a spawn does. The
+    /// new jail takes over the private folders of the `previous` one.
+    pub fn prepare_jail(
         &self,
         policy: &Policy,
         rule: &Arc<Rule>,
         extras: Extras,
-    ) -> Result<Station> {
-        let scratch = self.with_services(|services| Ok(services.watchdog.scratch()))?;
-        let jail = BrokeredJail::new(policy, rule, &scratch, extras)?;
-        Ok(Station::new(policy, rule, jail))
+        previous: Option<&PreparedJail>,
+    ) -> Result<PreparedJail> {
+        let folders = match previous {
+            Some(previous) => previous.jail.folders_for_successor()?,
+            None => {
+                let scratch = self.with_services(|services| Ok(services.watchdog.scratch()))?;
+                PrivateFolders::new(&scratch)?
+            }
+        };
+        Ok(PreparedJail::new(policy, rule, BrokeredJail::new(policy, rule, folders, extras)?))
     }
 
-    pub(crate) async fn start(
-        &self,
-        station: &Station,
-        invocation: Invocation<'_>,
-    ) -> Result<Process> {
-        let exec = station.prepare(invocation)?;
+    /// If the processes of a jail can reach one of `exclusions`, kills them and lets no more start there.
+    pub fn close_if_reaching(&self, prepared: &PreparedJail, exclusions: &[Exclusion]) {
+        let tracking = match &*lock(&self.0) {
+            Phase::Serving(services) if prepared.jail.reaches(exclusions) => {
+                services.tracking.clone()
+            }
+            _ => return,
+        };
+        // A new child takes its mark and then checks this, so it is either found or gives up.
+        prepared.jail.close();
+        let is_inside = |pid| {
+            tracking.families.of(pid).is_some_and(|(_, jail)| Arc::ptr_eq(&jail, &prepared.jail))
+        };
+        tracking.kill_all(is_inside);
+    }
+
+    /// Stops the threads, and has the watchdog kill what is left and remove the private folders.
+    pub fn end(&self) {
+        let services = std::mem::replace(&mut *lock(&self.0), Phase::Ended);
+        drop(services);
+    }
+
+    pub async fn start(&self, jail: &PreparedJail, invocation: Invocation) -> Result<Process> {
+        let exec = jail.prepare(invocation)?;
         self.with_services(|services| Ok(services.spawner_for(&exec)?.submit(exec)))?
             .process()
             .await
+    }
+}
+
+impl Tracking {
+    fn kill_all(&self, is_chosen: impl Fn(i32) -> bool) {
+        if let Err(errno) = lock(&self.processes).kill_all(is_chosen) {
+            tracing::warn!("some descendants of children may still be running: {errno}");
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, gettid};
 use tokio::sync::oneshot;
 
-use super::exec::{Exec, Workbench};
+use super::exec::{Exec, SpawnContext};
 use super::{Process, Tracking};
 use crate::base::error::{Doing, Error, ErrorKind, Result, fail};
 use crate::confine::raw::Stack;
@@ -36,7 +36,7 @@ impl Spawner {
         let (jobs, queue) = mpsc::channel::<Job>();
         let (report, readiness) = mpsc::channel();
         let own_filter = filter.clone();
-        let mut bench = Workbench {
+        let mut context = SpawnContext {
             tracking: tracking.clone(),
             key: filter.as_ref().map_or(0, |filter| filter.key),
             stack: Stack::new(),
@@ -47,7 +47,7 @@ impl Spawner {
             let is_ready = prepared.is_ok();
             let _ = report.send((gettid(), prepared));
             while is_ready && let Ok((exec, reply)) = queue.recv() {
-                let _ = reply.send(exec.start(&mut bench));
+                let _ = reply.send(exec.start(&mut context));
             }
         };
         let thread = thread::Builder::new()

@@ -1,6 +1,5 @@
 //! Finds out what children get on this machine, by starting some.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -79,21 +78,16 @@ impl ChildTrial {
 
     async fn start_one(&mut self, launcher: &Launcher, policy: &Policy, rule: Rule) -> Result<()> {
         let dir = rule.dir.as_ref().map(|dir| dir.held.clone());
-        let station = launcher.station(policy, &rule.into(), Extras::default())?;
-        self.has_private_view &= station.jail.jail.view.is_some();
-        if let Some(cause) = &station.jail.jail.lack_of_view {
+        let prepared = launcher.prepare_jail(policy, &rule.into(), Extras::default(), None)?;
+        self.has_private_view &= prepared.jail.view.is_some();
+        if let Some(cause) = &prepared.jail.lack_of_view {
             self.lack_of_private_view = Some(cause.to_string());
         }
         let null = File::options().read(true).write(true).open("/dev/null");
         let null: Arc<OwnedFd> = Arc::new(null.doing("cannot open /dev/null")?.into());
-        let invocation = Invocation {
-            args: &["-c".into(), ":".into()],
-            env: &BTreeMap::new(),
-            dir,
-            streams: [null.clone(), null.clone(), null],
-            note: None,
-        };
-        match launcher.start(&station, invocation).await?.wait().await {
+        let invocation =
+            Invocation { dir, ..Invocation::new(&["-c", ":"], [null.clone(), null.clone(), null]) };
+        match launcher.start(&prepared, invocation).await?.wait().await {
             Some(ExitStatus::Code(0)) => Ok(()),
             Some(status) => fail!(
                 Io,

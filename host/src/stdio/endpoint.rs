@@ -100,6 +100,11 @@ impl Endpoint {
         Ok(Self { fd: theirs.try_clone_to_owned()?, kind })
     }
 
+    /// The masters of all terminals are one device, so those never count as the same.
+    pub fn is_same_stream(&self, other: &Self) -> bool {
+        self.kind != Kind::Shared && fd::same_file(self, other)
+    }
+
     pub fn is_file(&self) -> bool {
         self.kind == Kind::File
     }

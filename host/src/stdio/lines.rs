@@ -26,6 +26,11 @@ impl WorkerOutput {
         Self(Arc::new(Writer { output, id, mark: 0.into() }))
     }
 
+    /// Whether what is written to either ends up in the same place.
+    pub fn has_target_of(&self, other: &Self) -> bool {
+        self.0.output.has_target_of(&other.0.output)
+    }
+
     pub fn is_terminal(&self) -> bool {
         self.0.output.is_terminal()
     }

@@ -98,6 +98,14 @@ impl Output {
         self.reached(end).await
     }
 
+    pub(super) fn has_target_of(&self, other: &Self) -> bool {
+        match (&self.0.target, &other.0.target) {
+            _ if Arc::ptr_eq(&self.0, &other.0) => true,
+            (Destination::Stream(own), Destination::Stream(theirs)) => own.is_same_stream(theirs),
+            _ => false,
+        }
+    }
+
     pub(super) fn is_terminal(&self) -> bool {
         matches!(&self.0.target, Destination::Stream(stream) if stream.as_fd().is_terminal())
     }

@@ -14,10 +14,10 @@ pub use job::MpiJob;
 pub use node::Node;
 
 use crate::base::write_budget::WriteBudget;
+use crate::children::Children;
 use crate::machine::Machine;
 use crate::net::TeamNetwork;
 use crate::policy::Policy;
-use crate::process::Launcher;
 use crate::sync::{Member, Registry};
 
 /// Guests, and native code, that can meet at named objects. Clones share one team.
@@ -34,8 +34,8 @@ pub struct Team {
 /// use.
 #[derive(Default)]
 pub(crate) struct Resources {
-    pub launcher: Arc<Launcher>,
-    pub network: TeamNetwork,
+    pub children: Children,
+    pub network: Arc<TeamNetwork>,
     pub write_budget: Arc<WriteBudget>,
     /// Detected when a guest first asks, so that all workers get the same answer.
     pub machine: OnceLock<Arc<Machine>>,

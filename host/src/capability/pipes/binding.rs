@@ -8,14 +8,14 @@ use wasmtime::component::{ComponentType, Lift, Linker, Lower, Resource};
 use wasmtime_wasi::async_trait;
 use wasmtime_wasi::p2::{Pollable, subscribe};
 
+use super::State;
 use super::command::Command;
-use super::pipeline::{Pipeline, PipelineStatus};
-use super::start::{Link, MAX_STAGES, Wiring};
-use super::stream::{Reader, Stream, Writer};
-use super::{State, capture};
 use crate::base::error::fail;
 use crate::base::status::ExitStatus;
 use crate::bind::{Binder, Handles, Has, Reply, Timeout, View, Waiting, duration};
+use crate::children::{
+    Link, MAX_STAGES, Pipeline, PipelineStatus, Reader, Stream, Wiring, Writer, capture,
+};
 use crate::policy::{Access, Request};
 use crate::sync::Blob;
 use crate::wait;
@@ -301,7 +301,7 @@ async fn spawn(
     ];
     handles.require_room(1 + piped.iter().filter(|&&piped| piped).count())?;
     let requests = requests(host.handles, &stages)?;
-    let pipeline = host.state.spawn(host.gate, requests, wiring).await?;
+    let pipeline = host.state.parent.spawn(requests, wiring, &host.state.stdio).await?;
     Ok(host.handles.insert(pipeline)?)
 }
 
@@ -311,7 +311,7 @@ async fn output(
 ) -> Reply<WitCaptured> {
     let requests = requests(host.handles, &stages)?;
     let wiring = Wiring { stdin: Link::Piped, stdout: Link::Piped, stderr: Some(Link::Piped) };
-    let pipeline = host.state.spawn(host.gate, requests, wiring).await?;
+    let pipeline = host.state.parent.spawn(requests, wiring, &host.state.stdio).await?;
     let captured =
         wait::within(duration(timeout), capture::run(pipeline, &input, max_bytes as usize)).await?;
     Ok(WitCaptured {

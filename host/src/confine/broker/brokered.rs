@@ -8,14 +8,14 @@ use super::handler::{Answer, Extras, Handler};
 use super::handlers;
 use super::syscall::Syscall;
 use crate::base::error::Result;
+use crate::confine::folders::PrivateFolders;
 use crate::confine::jail::Jail;
-use crate::confine::scratch::Scratch;
 use crate::confine::seccomp::filter::{Profile, Wanted};
 use crate::confine::view::View;
 use crate::policy::{Policy, Rule};
 
 pub(crate) struct BrokeredJail {
-    pub jail: Arc<Jail>,
+    pub(super) jail: Arc<Jail>,
     /// What the filter is built from. None if children are not confined.
     pub profile: Option<Profile>,
     /// For every child. The policy's own variables override them.
@@ -23,11 +23,23 @@ pub(crate) struct BrokeredJail {
     handlers: Vec<(Vec<Wanted>, Arc<dyn Handler>)>,
 }
 
+impl std::ops::Deref for BrokeredJail {
+    type Target = Jail;
+
+    fn deref(&self) -> &Jail {
+        &self.jail
+    }
+}
+
 impl BrokeredJail {
-    /// Its private folders are made in `scratch`.
-    pub fn new(policy: &Policy, rule: &Rule, scratch: &Scratch, extras: Extras) -> Result<Self> {
+    pub fn new(
+        policy: &Policy,
+        rule: &Rule,
+        folders: PrivateFolders,
+        extras: Extras,
+    ) -> Result<Self> {
         let Extras { handlers: mut all, connector, variables } = extras;
-        let jail = Arc::new(Jail::new(policy, rule, scratch, connector.is_some())?);
+        let jail = Arc::new(Jail::new(policy, rule, folders, connector.is_some())?);
         let Some(setting) = jail.setting().cloned() else {
             return Ok(Self { jail, profile: None, variables, handlers: Vec::new() });
         };

@@ -104,6 +104,10 @@ impl Reach {
         standing
     }
 
+    pub fn areas(&self) -> &[Area] {
+        &self.areas
+    }
+
     fn areas_at(&self, file: &OwnedFd) -> &[(Access, Basis)] {
         FileId::of(file).ok().and_then(|id| self.by_file.get(&id)).map_or(&[], Vec::as_slice)
     }

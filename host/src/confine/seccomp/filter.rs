@@ -20,7 +20,6 @@ const LAST_REVIEWED: u32 = 462;
 const KEYED: &[(c_long, usize)] = &[
     (libc::SYS_setns, 5),
     (libc::SYS_clone, 4),
-    (libc::SYS_setsid, 5),
     (libc::SYS_prlimit64, 5),
     (libc::SYS_execve, 5),
     (libc::SYS_execveat, 5),

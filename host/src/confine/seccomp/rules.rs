@@ -178,8 +178,6 @@ fn descriptors(rules: &mut Vec<Rule>, setting: &Setting) {
 
 fn processes(rules: &mut Vec<Rule>, setting: &Setting) {
     rule!(rules, SYS_clone => unless(Test::any_bit(0, FORBIDDEN_CLONE_FLAGS), FORBID));
-    // A descendant in another process group has to be searched for when its family ends.
-    rule!(rules, SYS_setsid, SYS_setpgid => FORBID);
 
     let on_self = |argument: usize| only_if(Test::one_of(argument, &[0]), Allow);
     rule!(rules, SYS_sched_setaffinity, SYS_sched_setattr, SYS_sched_setparam,

@@ -5,15 +5,13 @@
 #![allow(unsafe_code)]
 
 use std::arch::asm;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 
 use nix::errno::Errno;
 use nix::libc::{self, c_int, c_long, c_void};
 use nix::sys::signal::{SigSet, SigmaskHow};
-use rustix::process::{WaitId, WaitIdOptions, waitid};
-
-use crate::base::status::ExitStatus;
+use rustix::thread::futex;
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("Lockgate runs on Linux, on x86-64 and aarch64");
@@ -145,21 +143,27 @@ pub(crate) unsafe fn in_helper(
     let flags = libc::CLONE_VFORK | libc::CLONE_FILES | libc::CLONE_SIGHAND;
     // SAFETY: `CLONE_VFORK` holds this thread, and so `main` and the stack, until it has exited.
     let (_, helper) = unsafe { clone_vm(&main, stack, flags, 0) }?;
-    let _ = wait_for(&helper, WaitIdOptions::empty());
+    let arguments =
+        [libc::P_PIDFD as _, helper.as_raw_fd() as _, 0, (libc::WEXITED | libc::__WALL) as _, 0];
+    // SAFETY: the call takes only numbers and null pointers.
+    while unsafe { syscall(libc::SYS_waitid, arguments) } == Err(Errno::EINTR) {}
     match failure.into_inner() {
         0 => Ok(()),
         errno => Err(Errno::from_raw(errno)),
     }
 }
 
-/// How that one process ended. None only with `NOHANG`, while it runs.
-pub(crate) fn wait_for(pidfd: &OwnedFd, options: WaitIdOptions) -> nix::Result<Option<ExitStatus>> {
-    // Also for a process that sends no SIGCHLD.
-    let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
-    let options = options | WaitIdOptions::EXITED | any_kind;
-    let status = rustix::io::retry_on_intr(|| waitid(WaitId::PidFd(pidfd.as_fd()), options));
-    Ok(status.map_err(errno)?.map(|status| match status.exit_status() {
-        Some(code) => ExitStatus::Code(code as u8),
-        None => ExitStatus::Signal(status.terminating_signal().unwrap_or(0) as u8),
-    }))
+/// Sleeps until `word` is no longer `value`, and returns what it is. The futex is not a private one,
+/// since the kernel's own wake-up at a process's exit is not.
+pub(crate) fn wait_while(word: &AtomicU32, value: u32) -> u32 {
+    loop {
+        match word.load(SeqCst) {
+            now if now != value => return now,
+            _ => _ = futex::wait(word, futex::Flags::empty(), value, None),
+        }
+    }
+}
+
+pub(crate) fn wake_all(word: &AtomicU32) {
+    let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
 }

@@ -11,9 +11,10 @@ use nix::libc::{self, c_int};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{SendFlags, send};
-use rustix::process::{Signal, WaitIdOptions, pidfd_send_signal};
+use rustix::process::{Signal, pidfd_send_signal};
 
 use super::raw::{self, Stack, syscall};
+use super::reap::reap;
 use crate::base::status::ExitStatus;
 
 /// Dropping it kills the process. It sends no SIGCHLD, so an embedder's `wait` never notices it.
@@ -91,7 +92,7 @@ impl Resident {
     }
 
     pub fn wait(&self) -> Option<ExitStatus> {
-        raw::wait_for(&self.pidfd, WaitIdOptions::empty()).ok().flatten()
+        Some(reap(Some(&self.pidfd), 0).ok()??.status)
     }
 }
 

@@ -70,6 +70,11 @@ impl Covers {
         all
     }
 
+    /// Whether these covers already do all that `others` would.
+    pub fn includes(&self, others: &Self) -> bool {
+        others.by_path.iter().all(|(path, cover)| self.by_path.get(path) >= Some(cover))
+    }
+
     /// Whether `path` is masked or read-only.
     pub fn restricts(&self, path: &Path) -> bool {
         path.ancestors().any(|step| self.by_path.get(step).is_some_and(|&it| it != Cover::Pin))

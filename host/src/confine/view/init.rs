@@ -59,9 +59,10 @@ impl Init {
             lost_a_mount: false.into(),
         });
         let own = shared.clone();
+        let kept = shared.script.kept.clone();
         // SAFETY: `run` and the script's steps only make system calls, through `rustix` and `raw`.
         let process = unsafe {
-            Resident::start(c"lockgate-init", namespaces, Vec::new(), move |line| own.run(line))
+            Resident::start(c"lockgate-init", namespaces, kept, move |line| own.run(line))
         };
         let process = process.map_err(|cause| refusal("make a user namespace", cause))?;
         map_ids(process.pid).map_err(|cause| refusal("map the user's ids", cause))?;

@@ -10,8 +10,8 @@ use nix::sys::stat::{Mode, SFlag, fstat};
 use super::script::{Mount, Script};
 use crate::base::error::{Doing, Result};
 use crate::base::{fd, text};
+use crate::confine::folders::PrivateFolders;
 use crate::confine::landlock::{Area, Basis, covers};
-use crate::confine::scratch::Scratch;
 use crate::confine::sys::identity::FileId;
 use crate::confine::view::covers::{Cover, Covers};
 use crate::policy::{Access, Policy, Rule, overlap};
@@ -113,12 +113,12 @@ impl Layout {
         }
     }
 
-    /// The steps by which the view's init builds it. `tmp` is to back `/tmp`.
+    /// The steps by which the view's init builds it.
     pub fn script(
         &self,
         areas: &[Area],
         covers: &Covers,
-        tmp: &Scratch,
+        folders: &PrivateFolders,
         has_own_network: bool,
     ) -> Result<Script> {
         let mut script = Script::new();
@@ -142,10 +142,13 @@ impl Layout {
         for &folder in &self.replaced {
             let mount = match folder {
                 TMP => {
-                    let id = FileId::of(&tmp.folder).doing(TMP)?;
-                    script.copy_tree(&tmp.location().doing(TMP)?, id, true)
+                    let id = FileId::of(&folders.tmp.folder).doing(TMP)?;
+                    script.copy_tree(&folders.tmp.location().doing(TMP)?, id, true)
                 }
-                SHM => script.new_filesystem(c"tmpfs", &[(c"mode", c"1777")]),
+                SHM => match &folders.shm {
+                    Some(earlier) => script.adopt(earlier),
+                    None => script.new_filesystem(c"tmpfs", &[(c"mode", c"1777")]),
+                },
                 _ => script.new_filesystem(c"devpts", &[(c"ptmxmode", c"666"), (c"mode", c"600")]),
             };
             mounts.insert(Path::new(folder), mount);

@@ -11,24 +11,27 @@ mod starter;
 
 use std::cell::Cell;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::libc::{self, c_int};
 use nix::sys::stat::{Mode, SFlag, fstat, major, minor};
+use rustix::mount::{OpenTreeFlags, open_tree};
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use crate::base::error::Doing;
 use crate::base::lock::lock;
 use crate::base::{fd, text};
+use crate::confine::folders::PrivateFolders;
 use crate::confine::landlock::{Area, Basis};
-use crate::confine::scratch::Scratch;
 use crate::confine::sys::identity::{FileId, mount_id};
 use crate::confine::sys::kernel::drop_capabilities;
-use crate::confine::sys::raw::syscall;
+use crate::confine::sys::raw::{self, Stack, syscall};
 use crate::policy::{Access, Policy, Rule};
 use covers::Covers;
 use init::Init;
@@ -47,15 +50,14 @@ pub(crate) struct View {
     namespaces: c_int,
     root: OwnedFd,
     layout: Layout,
-    /// The host's working directory when the view was made.
-    first_dir: PathBuf,
+    /// The file in which the kernel lists init's children, where it has one.
+    orphans: Option<File>,
     /// Its network namespace, if it has one of its own.
     network: Option<FileId>,
     /// The mounts through which its own terminals are opened.
     terminal_mounts: Vec<u64>,
     /// Whether the broker may copy its processes' descriptors.
     pub(crate) lends_descriptors: bool,
-    _tmp: Scratch,
 }
 
 impl View {
@@ -65,13 +67,12 @@ impl View {
         rule: &Rule,
         areas: &mut Vec<Area>,
         covers: &Covers,
-        scratch: &Scratch,
+        folders: &PrivateFolders,
+        cwd: &Path,
     ) -> Result<Self, ViewError> {
         const DOING: &str = "cannot make a private view";
-        let tmp = scratch.subfolder().doing(DOING)?;
-        let first_dir = std::env::current_dir().doing("cannot find the working directory")?;
-        let layout = Layout::new(policy, rule, areas, &first_dir);
-        let script = layout.script(areas, covers, &tmp, !rule.network)?;
+        let layout = Layout::new(policy, rule, areas, cwd);
+        let script = layout.script(areas, covers, folders, !rule.network)?;
         let namespaces = ALWAYS_NEW | if rule.network { 0 } else { libc::CLONE_NEWNET };
         let init = Init::start(namespaces, script)?;
 
@@ -80,6 +81,7 @@ impl View {
         let network = of_init("ns/net").and_then(FileId::of).ok().filter(|_| !rule.network);
         // No descriptor has that number, which the kernel notices only after it has checked the right.
         let borrowed = pidfd_getfd(&init.process.pidfd, i32::MAX, PidfdGetfdFlags::empty());
+        let orphans = File::open(format!("/proc/{0}/task/{0}/children", init.process.pid)).ok();
         let mut view = Self {
             lends_descriptors: borrowed.err() == Some(rustix::io::Errno::BADF),
             starter: Mutex::default(),
@@ -87,14 +89,13 @@ impl View {
             namespaces,
             root,
             layout,
-            first_dir,
+            orphans,
             network,
             terminal_mounts: Vec::new(),
-            _tmp: tmp,
         };
         if rule.dir.is_none() {
-            let doing = format!("cannot enter {} in a private view", text::path(&view.first_dir));
-            view.pin(&view.first_dir).doing(doing)?;
+            let doing = format!("cannot enter {} in a private view", text::path(cwd));
+            view.pin(cwd).doing(doing)?;
         }
         let own = view.own_areas().doing(DOING)?;
         let terminals = own.iter().filter(|area| area.basis == Basis::Terminal);
@@ -182,12 +183,8 @@ impl View {
         if fd::same_file(&found, file) { Ok(found) } else { Err(Errno::ENOENT) }
     }
 
-    /// The view's side of `dir`, or else of the host's working directory.
-    pub fn working_dir(&self, dir: Option<&OwnedFd>) -> nix::Result<OwnedFd> {
-        let Some(dir) = dir else {
-            let now = std::env::current_dir().ok().and_then(|path| self.pin(&path).ok());
-            return now.map_or_else(|| self.pin(&self.first_dir), Ok);
-        };
+    /// The view's side of `dir`.
+    pub fn working_dir(&self, dir: &OwnedFd) -> nix::Result<OwnedFd> {
         match fd::location(dir) {
             Ok(path) if self.hides(&path) => self.pin(&path),
             _ => self.counterpart(dir),
@@ -199,8 +196,33 @@ impl View {
         self.layout.hides(path)
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
-        self.init.process.is_leaving()
+    pub(crate) fn is_intact(&self) -> bool {
+        !self.init.process.is_leaving()
+    }
+
+    /// False only if init has no children.
+    pub fn may_have_orphans(&self) -> bool {
+        self.orphans.as_ref().is_none_or(|list| !matches!(list.read_at(&mut [0], 0), Ok(0)))
+    }
+
+    /// A detached mount of its own `/dev/shm`. None if it has none, or has ended.
+    #[allow(unsafe_code)]
+    pub(crate) fn copy_of_shm(&self) -> Option<OwnedFd> {
+        let (init, copy) = (self.init.process.pidfd.as_raw_fd() as usize, Cell::new(None));
+        let take_copy = || {
+            let namespaces = (libc::CLONE_NEWUSER | libc::CLONE_NEWNS) as usize;
+            // SAFETY: the call takes only numbers.
+            unsafe { syscall(libc::SYS_setns, [init, namespaces]) }?;
+            let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+            copy.set(Some(open_tree(rustix::fs::CWD, c"/dev/shm", flags).map_err(raw::errno)?));
+            Ok(())
+        };
+        // SAFETY: it only makes system calls.
+        self.layout
+            .replaces(SHM)
+            .then(|| unsafe { raw::in_helper(&mut Stack::new(), take_copy) })?
+            .ok()?;
+        copy.into_inner()
     }
 
     pub(crate) fn has_own_tmp(&self) -> bool {

@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, OsString};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
@@ -57,6 +57,8 @@ pub(super) struct Script {
     pub steps: Vec<Step>,
     pub mounts: Mounts,
     pub guarded: Vec<Guarded>,
+    /// The host's descriptors that init needs.
+    pub kept: Vec<RawFd>,
     /// How many of the first steps depend on the machine alone, and not on the policy's paths.
     pub generic_steps: usize,
 }
@@ -64,7 +66,13 @@ pub(super) struct Script {
 impl Script {
     pub fn new() -> Self {
         let mounts = Mounts(Vec::new());
-        let mut script = Self { steps: Vec::new(), mounts, guarded: Vec::new(), generic_steps: 0 };
+        let mut script = Self {
+            steps: Vec::new(),
+            mounts,
+            guarded: Vec::new(),
+            kept: Vec::new(),
+            generic_steps: 0,
+        };
         // What the host mounts later, as an automounter does, still shows. Nothing goes the other way.
         script.step("mount anything".into(), |_| {
             mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
@@ -91,6 +99,13 @@ impl Script {
             make(mounts).map(|made| mounts.0[index].store(made.into_raw_fd(), Relaxed))
         });
         Mount(index)
+    }
+
+    /// A detached mount that the host holds until init has started.
+    pub fn adopt(&mut self, mount: &OwnedFd) -> Mount {
+        self.kept.push(mount.as_raw_fd());
+        self.mounts.0.push(mount.as_raw_fd().into());
+        Mount(self.mounts.0.len() - 1)
     }
 
     pub fn new_filesystem(
@@ -181,7 +196,13 @@ impl Script {
         make: impl Fn(BorrowedFd<'_>, &CStr) -> Result<()> + Send + Sync + 'static,
     ) {
         let name = c_path(path);
-        self.step(format!("make {}", text::path(path)), move |all| make(all.get(parent), &name));
+        self.step(format!("make {}", text::path(path)), move |all| {
+            match make(all.get(parent), &name) {
+                // An earlier view of the same private folder has left it there.
+                Err(Errno::EXIST) => Ok(()),
+                made => made,
+            }
+        });
     }
 
     /// A filesystem with an empty file and an empty folder that nobody may open. Only a mount that

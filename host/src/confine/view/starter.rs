@@ -5,19 +5,16 @@
 //! The starter shares the host's memory and descriptors. It is not in the PID namespace itself.
 #![allow(unsafe_code)]
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
-use rustix::process::{
-    Pid, Signal, WaitIdOptions, getpid, getppid, pidfd_send_signal, set_parent_process_death_signal,
-};
-use rustix::thread::futex::{self, Flags};
+use rustix::process::{Pid, getpid};
 
-use crate::confine::sys::raw::{self, Stack, syscall};
+use crate::confine::sys::companion::Companion;
+use crate::confine::sys::raw::{self, syscall};
 
 /// The kernel stores this when the process exits.
 const GONE: u32 = 0;
@@ -26,13 +23,10 @@ const BUSY: u32 = 2;
 
 /// Dropping it kills the process, and so does the end of the thread that started it.
 pub(super) struct Starter {
-    pid: nix::unistd::Pid,
-    pidfd: OwnedFd,
+    process: Companion,
     mailbox: Arc<Mailbox>,
     /// The CPU that it is held to.
     cpu: Option<usize>,
-    /// The process uses these until it has been reaped.
-    _memory: (Box<dyn Send + Sync>, Stack),
 }
 
 struct Mailbox {
@@ -46,13 +40,10 @@ impl Starter {
     pub fn start() -> nix::Result<Self> {
         let mailbox = Arc::new(Mailbox { state: BUSY.into(), work: AtomicPtr::default() });
         let (own, host) = (mailbox.clone(), getpid());
-        let main = Box::new(move || own.serve(host));
-        let mut stack = Stack::new();
-        // SAFETY: `serve` only makes system calls, and both are kept until the process has been reaped.
-        let (pid, pidfd) = unsafe { raw::clone_vm(&*main, &mut stack, libc::CLONE_FILES, 0) }?;
-        let pid = nix::unistd::Pid::from_raw(pid);
-        let starter = Self { pid, pidfd, mailbox, cpu: None, _memory: (main, stack) };
-        starter.mailbox.wait_while(BUSY);
+        // SAFETY: `serve` only makes system calls.
+        let process = unsafe { Companion::start(move || own.serve(host)) }?;
+        let starter = Self { process, mailbox, cpu: None };
+        raw::wait_while(&starter.mailbox.state, BUSY);
         Ok(starter)
     }
 
@@ -68,8 +59,8 @@ impl Starter {
         let _ = self.follow_caller();
         self.mailbox.work.store(std::ptr::from_ref(&work).cast_mut().cast(), SeqCst);
         self.mailbox.state.compare_exchange(IDLE, BUSY, SeqCst, SeqCst).or(Err(Errno::ESRCH))?;
-        let _ = futex::wake(&self.mailbox.state, Flags::empty(), 1);
-        if self.mailbox.wait_while(BUSY) == GONE { Err(Errno::ESRCH) } else { Ok(()) }
+        raw::wake_all(&self.mailbox.state);
+        if raw::wait_while(&self.mailbox.state, BUSY) == GONE { Err(Errno::ESRCH) } else { Ok(()) }
     }
 
     /// The caller is about to sleep, and waking an idle CPU instead is slow.
@@ -79,16 +70,9 @@ impl Starter {
             // A child could not be given back a mask that cannot be read.
             nix::sched::sched_getaffinity(nix::unistd::Pid::this())?;
             only.set(here)?;
-            sched_setaffinity(self.pid, &only)?;
+            sched_setaffinity(nix::unistd::Pid::from_raw(self.process.pid), &only)?;
         }
         Ok(())
-    }
-}
-
-impl Drop for Starter {
-    fn drop(&mut self) {
-        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
-        let _ = raw::wait_for(&self.pidfd, WaitIdOptions::empty());
     }
 }
 
@@ -99,28 +83,15 @@ impl Mailbox {
         let _ = rustix::thread::set_name(c"lockgate-start");
         raw::reset_signal_actions();
         loop {
-            // It holds the host's descriptors, so it must not outlive the host. Entering a user
-            // namespace can clear this setting.
-            if set_parent_process_death_signal(Some(Signal::KILL)).is_err()
-                || getppid() != Some(host)
-            {
+            // Entering a user namespace can clear this setting.
+            if !Companion::dies_with(host) {
                 return 1;
             }
             self.state.store(IDLE, SeqCst);
-            let _ = futex::wake(&self.state, Flags::empty(), 1);
-            self.wait_while(IDLE);
+            raw::wake_all(&self.state);
+            raw::wait_while(&self.state, IDLE);
             // SAFETY: `run` has stored a reference there, and waits until the state changes.
             unsafe { (*self.work.load(SeqCst).cast::<&dyn Fn()>())() };
-        }
-    }
-
-    /// The futex is not a private one, since the kernel's own wake-up at exit is not.
-    fn wait_while(&self, state: u32) -> u32 {
-        loop {
-            match self.state.load(SeqCst) {
-                now if now != state => return now,
-                _ => _ = futex::wait(&self.state, Flags::empty(), state, None),
-            }
         }
     }
 }

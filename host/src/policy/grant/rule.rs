@@ -47,6 +47,11 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
+    /// Whether it was made for one approved command.
+    pub fn is_approved(&self) -> bool {
+        self.origin.authority == crate::policy::Authority::Approval
+    }
+
     pub(super) fn new(
         id: RuleId,
         rule: &RuleSpec,

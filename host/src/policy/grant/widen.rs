@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::policy::path::exclusion::guarded;
-use crate::policy::{Access, PathGrant, Policy, Resolved, Rule, RuleId};
+use crate::policy::{Access, Exclusion, PathGrant, Policy, Resolved, Rule, RuleId};
 
 impl Policy {
     /// This policy with the paths, addresses, programs and exclusions of `extra` too. Its limits,
@@ -19,6 +19,14 @@ impl Policy {
         all.shell = all.shell.or_else(|| extra.shell.as_ref().map(added));
         all.cpu_info = all.cpu_info.or_else(|| extra.cpu_info.clone());
         Self(all.into())
+    }
+
+    /// Whether this policy has every exclusion of `other`. Both are widened forms of one policy.
+    pub(crate) fn excludes_all_of(&self, other: &Policy) -> bool {
+        let has = |wanted: &Exclusion| {
+            self.exclusions().iter().any(|own| Arc::ptr_eq(&own.held, &wanted.held))
+        };
+        self.is_same(other) || other.exclusions().iter().all(has)
     }
 
     /// `rule`, whose children also get this policy's addresses. The gate judges a child's connection

@@ -11,11 +11,9 @@ mod terminals;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::libc;
 
-use crate::confine::broker::handler::{Answer, Connector, Handler};
+use crate::confine::broker::handler::{Connector, Handler};
 use crate::confine::broker::syscall::Syscall;
-use crate::confine::seccomp::filter::Wanted;
 use crate::confine::seccomp::rules::{Network, Setting};
 use crate::confine::sys::kernel::{ABI_WITH_SCOPES, ABI_WITH_TRUNCATE};
 use crate::confine::sys::procfs::ProcessFolder;
@@ -27,7 +25,6 @@ pub(super) fn standard(
 ) -> Vec<Arc<dyn Handler>> {
     let guards_truncation = setting.abi < ABI_WITH_TRUNCATE;
     let mut handlers: Vec<Arc<dyn Handler>> = vec![
-        Arc::new(Groups),
         Arc::new(metadata::Metadata),
         Arc::new(opening::Opening { has_own_tmp, guards_truncation }),
         Arc::new(scheduling::Scheduling { mark_resource: setting.mark_resource }),
@@ -42,20 +39,6 @@ pub(super) fn standard(
         handlers.push(Arc::new(terminals::Terminals));
     }
     handlers
-}
-
-/// Allows new process groups and sessions, once it has noted that the family may have some.
-struct Groups;
-
-impl Handler for Groups {
-    fn calls(&self) -> Vec<Wanted> {
-        vec![Wanted::all(libc::SYS_setsid), Wanted::all(libc::SYS_setpgid)]
-    }
-
-    fn handle(&self, call: &Syscall) -> Option<Answer> {
-        call.family.note_new_group();
-        Some(Answer::Proceed)
-    }
 }
 
 /// The process or thread that the caller knows as `pid`, unless it is outside the caller's family.

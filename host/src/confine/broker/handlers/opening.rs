@@ -130,7 +130,7 @@ impl Open {
             && !call.resolve(self.start, &self.path, true).is_ok_and(is_granted);
         is_wanted.then(|| match self.refusal() {
             Some(refusal) => Ok(refusal),
-            None => self.create(call, &call.jail().temp.folder, ".".as_ref(), self.flags),
+            None => self.create(call, &call.jail().folders.temp.folder, ".".as_ref(), self.flags),
         })
     }
 

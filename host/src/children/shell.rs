@@ -29,7 +29,7 @@ trap '
 ' EXIT
 "#;
 
-pub(super) struct ShellLine {
+pub(crate) struct ShellLine {
     pub args: Vec<String>,
     /// To add to bash's variables.
     pub env: BTreeMap<String, String>,

@@ -20,9 +20,9 @@ use crate::sync::Blob;
 use crate::wait;
 
 /// The host buffers one read.
-pub(super) const MAX_READ: usize = 1 << 20;
+pub(crate) const MAX_READ: usize = 1 << 20;
 
-pub(super) struct Stream {
+pub(crate) struct Stream {
     /// Pollables hold it weakly, so that dropping the stream closes it.
     pub endpoint: Arc<Endpoint>,
     label: String,
@@ -71,7 +71,7 @@ fn granted_file(target: &GrantedFile) -> Option<&DescriptorGrant> {
     }
 }
 
-pub(super) struct Reader {
+pub(crate) struct Reader {
     pub stream: Stream,
     /// Tells a reader that left early from one that had everything.
     pub reached_end: Arc<AtomicBool>,
@@ -137,7 +137,7 @@ impl Reader {
     }
 }
 
-pub(super) struct Writer {
+pub(crate) struct Writer {
     pub stream: Stream,
     /// A child must not get such a descriptor, since it could truncate the file through it.
     pub only_appends: bool,

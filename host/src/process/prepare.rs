@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -22,7 +22,7 @@ use crate::policy::{CHILD_PATH, Limits, Policy, Rule};
 const PROCESSES_IN_A_VIEW: u64 = 4096;
 
 /// Where the children of one rule start: their jail, and what else they have in common.
-pub(crate) struct Station {
+pub(crate) struct PreparedJail {
     policy: Policy,
     rule: Arc<Rule>,
     pub(super) jail: Arc<BrokeredJail>,
@@ -32,54 +32,56 @@ pub(crate) struct Station {
 }
 
 /// What differs between the children of one rule.
-pub(crate) struct Invocation<'a> {
-    pub args: &'a [String],
-    pub env: &'a BTreeMap<String, String>,
-    /// None keeps the host's working directory.
+pub(crate) struct Invocation {
+    pub args: Vec<OsString>,
+    /// These override the rule's variables. A name with no value is removed.
+    pub env: BTreeMap<OsString, Option<OsString>>,
+    /// None stands for the policy's working directory.
     pub dir: Option<Arc<OwnedFd>>,
     pub streams: [Arc<OwnedFd>; 3],
     /// A short text that the child can read from descriptor 3.
-    pub note: Option<&'a str>,
+    pub note: Option<String>,
 }
 
-impl Station {
+impl Invocation {
+    pub fn new(args: &[impl AsRef<OsStr>], streams: [Arc<OwnedFd>; 3]) -> Self {
+        let args = args.iter().map(Into::into).collect();
+        Self { args, env: BTreeMap::new(), dir: None, streams, note: None }
+    }
+}
+
+impl PreparedJail {
     pub(super) fn new(policy: &Policy, rule: &Arc<Rule>, jail: BrokeredJail) -> Self {
         Self {
             policy: policy.clone(),
             rule: rule.clone(),
-            rlimits: rlimits(policy.limits(), jail.jail.view.is_some()),
+            rlimits: rlimits(policy.limits(), jail.view.is_some()),
             jail: jail.into(),
             has_stable_name: policy.write_grant_over(&rule.absolute).is_none(),
         }
     }
 
-    pub fn serves(&self, rule: &Arc<Rule>) -> bool {
-        Arc::ptr_eq(&self.rule, rule)
+    pub fn rule(&self) -> &Rule {
+        &self.rule
     }
 
-    /// False once the policy has changed, the jail has ended, or nothing else knows the rule, as after
-    /// an approval for one spawn.
-    pub fn is_current(&self, policy: &Policy) -> bool {
-        self.policy.is_same(policy)
-            && Arc::strong_count(&self.rule) > 1
-            && !self.jail.jail.has_ended()
+    /// Whether it can take one more child, whose start was decided under `policy`.
+    pub fn serves(&self, policy: &Policy) -> bool {
+        self.policy.is_same(policy) && self.jail.is_intact()
     }
 
-    pub(super) fn prepare(&self, invocation: Invocation<'_>) -> Result<Exec> {
-        let Invocation { args, env, mut dir, mut streams, note } = invocation;
+    pub(super) fn prepare(&self, invocation: Invocation) -> Result<Exec> {
+        let Invocation { args, env, dir, mut streams, note } = invocation;
         let name = name_for_child(&self.rule, dir.is_none().then_some(self.policy.cwd()));
         let argv = std::iter::once(name.as_os_str()).chain(args.iter().map(OsStr::new));
-        if let Some(view) = &self.jail.jail.view {
-            let inside = view.working_dir(dir.as_deref());
-            dir = Some(inside.doing("cannot enter the working directory")?.into());
-        }
-        let ruleset = self.jail.jail.admit(&mut streams)?;
-        let note = note.map(readable).transpose().doing("cannot make a pipe")?;
+        let dir = self.jail.working_dir(dir).doing("cannot enter the working directory")?;
+        let ruleset = self.jail.admit(&mut streams)?;
+        let note = note.as_deref().map(readable).transpose().doing("cannot make a pipe")?;
         Ok(Exec {
             label: text::word(&self.rule.name),
             program: self.program()?,
             argv: argv.map(|argument| c_string(argument.as_bytes())).collect::<Result<_>>()?,
-            env: self.variables(env)?,
+            env: self.variables(&env)?,
             dir,
             descriptors: streams.into_iter().chain(note).collect(),
             rlimits: self.rlimits.clone(),
@@ -89,20 +91,24 @@ impl Station {
     }
 
     /// Each source overrides those before it.
-    fn variables(&self, guests: &BTreeMap<String, String>) -> Result<Vec<CString>> {
-        let temp = self.jail.jail.temp_dir.as_os_str();
-        let mut variables: BTreeMap<&str, &OsStr> = [
+    fn variables(&self, own: &BTreeMap<OsString, Option<OsString>>) -> Result<Vec<CString>> {
+        let temp = self.jail.temp_dir().as_os_str();
+        let defaults = [
             ("PATH", CHILD_PATH.as_ref()),
             ("LANG", "C.UTF-8".as_ref()),
             ("TMPDIR", temp),
             ("HOME", temp),
-        ]
-        .into();
+        ];
+        let mut variables: BTreeMap<&OsStr, Option<&OsStr>> =
+            defaults.map(|(name, value)| (name.as_ref(), Some(value))).into();
         let extra = self.jail.variables.iter().map(|(name, value)| (name, value));
-        let given = extra.chain(self.policy.child_env()).chain(&self.rule.env).chain(guests);
-        variables.extend(given.map(|(name, value)| (name.as_str(), OsStr::new(value))));
-        let join = |(name, value): (&str, &OsStr)| [name.as_bytes(), value.as_bytes()].join(&b'=');
-        variables.into_iter().map(|variable| c_string(&join(variable))).collect()
+        let given = extra.chain(self.policy.child_env()).chain(&self.rule.env);
+        variables.extend(given.map(|(name, value)| (name.as_ref(), Some(value.as_ref()))));
+        variables.extend(own.iter().map(|(name, value)| (&**name, value.as_deref())));
+        let join = |(name, value): (&OsStr, Option<&OsStr>)| {
+            Some(c_string(&[name.as_bytes(), value?.as_bytes()].join(&b'=')))
+        };
+        variables.into_iter().filter_map(join).collect()
     }
 
     /// The very file that the policy resolved.
@@ -120,7 +126,7 @@ impl Station {
             let name = text::word(name);
             fail!(NotFound, "{name} has been removed or replaced since the policy was loaded");
         }
-        let Some(view) = &self.jail.jail.view else {
+        let Some(view) = &self.jail.view else {
             return Ok(Program::Held(program.held.clone()));
         };
         let doing = format!("cannot find {} in the private view", text::word(name));

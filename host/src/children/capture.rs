@@ -10,13 +10,13 @@ use crate::base::error::{ErrorKind, Result, fail};
 const MAX_CAPTURE: usize = 128 << 20;
 const CHUNK: usize = 64 << 10;
 
-pub(super) struct Captured {
+pub(crate) struct Captured {
     pub outcome: PipelineStatus,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
 
-pub(super) async fn run(
+pub(crate) async fn run(
     mut pipeline: Pipeline,
     input: &[u8],
     max_bytes: usize,

@@ -7,15 +7,13 @@ use std::time::Duration;
 
 use nix::libc;
 
+use super::Children;
 use super::relay::Relay;
+use super::started::Started;
 use super::stream::{Reader, Writer};
 use crate::base::error::{Error, Result, fail};
-use crate::base::quota::Charge;
 use crate::base::status::ExitStatus;
-use crate::base::usage::Usage;
-use crate::gate::{AuditEventKind, Auditor};
 use crate::policy::Request;
-use crate::process::Process;
 use crate::stdio::{Endpoint, WorkerOutput};
 use crate::wait;
 
@@ -25,72 +23,14 @@ const SHELL_SIGPIPE: u8 = 128 + SIGPIPE;
 const MAX_SIGNAL: u8 = 64;
 
 #[derive(Clone)]
-pub(super) struct PipelineStatus {
+pub(crate) struct PipelineStatus {
     pub success: bool,
     pub stages: Vec<ExitStatus>,
 }
 
-pub(super) struct Stage {
-    pub process: Process,
-    request: Request,
-    auditor: Arc<Auditor>,
-    usage: Arc<Usage>,
-    end_recorded: bool,
-}
-
-impl Stage {
-    pub fn new(
-        process: Process,
-        request: Request,
-        auditor: Arc<Auditor>,
-        usage: Arc<Usage>,
-    ) -> Self {
-        tracing::debug!("opened child {}: {request}", process.pid());
-        Self { process, request, auditor, usage, end_recorded: false }
-    }
-
-    async fn wait(&mut self) -> Result<ExitStatus> {
-        let status = wait::on(|| format!("child {}", self.request), self.process.wait()).await;
-        self.record_end(status);
-        match status {
-            Some(status) => Ok(status),
-            None => fail!(
-                Io,
-                "{}: its exit status was lost, since the host ignores SIGCHLD or reaped it",
-                self.request
-            ),
-        }
-    }
-
-    fn record_end(&mut self, status: Option<ExitStatus>) {
-        if std::mem::replace(&mut self.end_recorded, true) {
-            return;
-        }
-        let pid = self.process.pid();
-        tracing::debug!(
-            "closed child {pid}: {}",
-            status.map_or("status lost".into(), |status| status.to_string())
-        );
-        // There is nothing left to deny.
-        let _ = self.auditor.record(|| AuditEventKind::ChildEnd {
-            request: self.request.clone(),
-            pid,
-            status,
-        });
-    }
-}
-
-impl Drop for Stage {
-    fn drop(&mut self) {
-        let ended = self.process.end();
-        self.usage.child_cpu_micros.add(ended.cpu_time.as_micros() as usize);
-        self.record_end(ended.status);
-    }
-}
-
 /// What reads the last stage's stdout.
 #[derive(Default)]
-pub(super) enum LastReader {
+pub(crate) enum LastReader {
     /// A file or nothing, which cannot leave.
     #[default]
     Permanent,
@@ -116,19 +56,23 @@ impl LastReader {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Pipeline {
-    pub stages: Vec<Stage>,
+pub(crate) struct Pipeline {
+    owner: Children,
+    pub stages: Vec<Arc<Started>>,
     pub relays: Vec<Arc<Relay>>,
     pub stdin: Option<Writer>,
     pub stdout: Option<Reader>,
     pub stderr: Option<Reader>,
     pub last_reader: LastReader,
-    pub charge: Option<Charge>,
-    pub outcome: Option<PipelineStatus>,
+    outcome: Option<PipelineStatus>,
 }
 
 impl Pipeline {
+    pub(super) fn new(owner: Children) -> Self {
+        let (stages, relays, stdin, stdout, stderr, last_reader, outcome) = Default::default();
+        Self { owner, stages, relays, stdin, stdout, stderr, last_reader, outcome }
+    }
+
     pub async fn wait(&mut self, timeout: Option<Duration>) -> Result<PipelineStatus> {
         if timeout.is_none() {
             self.stdin = None;
@@ -151,7 +95,7 @@ impl Pipeline {
 
     async fn conclude(&mut self) -> Result<PipelineStatus> {
         let mut stages = Vec::with_capacity(self.stages.len());
-        for stage in &mut self.stages {
+        for stage in &self.stages {
             stages.push(stage.wait().await?);
         }
         self.relays.iter().for_each(|relay| relay.catch_up());
@@ -175,11 +119,9 @@ impl Pipeline {
 }
 
 impl Drop for Pipeline {
-    /// All are signalled before any is waited for, and the last first: killing an earlier stage would
-    /// pass for the end of its output.
     fn drop(&mut self) {
-        self.stages.iter().rev().for_each(|stage| stage.process.signal_group(libc::SIGKILL));
-        self.stages.clear();
-        self.relays.iter().for_each(|relay| relay.catch_up());
+        if !self.owner.is_in_fork() {
+            self.owner.end_these(&self.stages);
+        }
     }
 }

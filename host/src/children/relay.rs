@@ -16,13 +16,13 @@ use crate::base::lock::lock;
 use crate::stdio::{Endpoint, WorkerOutput};
 use crate::wait::{self, CancelToken};
 
-pub(super) struct Relay {
+pub(crate) struct Relay {
     write_end: io::PipeWriter,
-    shared: Arc<Shared>,
+    forwarder: Arc<Forwarder>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Shared {
+struct Forwarder {
     /// None once the output has failed, so that writers get SIGPIPE. It is held while forwarding,
     /// which keeps the bytes in order.
     pipe: Mutex<Option<Arc<Endpoint>>>,
@@ -34,12 +34,12 @@ impl Relay {
     pub fn start(output: WorkerOutput) -> io::Result<Self> {
         let (read_end, write_end) = io::pipe()?;
         let pipe = Mutex::new(Some(Endpoint::pipe(read_end.into())?.into()));
-        let shared = Arc::new(Shared { pipe, output, stop: CancelToken::new() });
-        let own = shared.clone();
+        let forwarder = Arc::new(Forwarder { pipe, output, stop: CancelToken::new() });
+        let own = forwarder.clone();
         let thread = thread::Builder::new().name("lockgate-relay".into()).spawn(move || {
             wait::block_on(own.stop.guard(own.pump()));
         })?;
-        Ok(Self { write_end, shared, thread: Some(thread) })
+        Ok(Self { write_end, forwarder, thread: Some(thread) })
     }
 
     /// Opened anew, so that one child's `O_NONBLOCK` is not another's.
@@ -49,15 +49,15 @@ impl Relay {
 
     /// Forwards what is in the pipe now. It stays open, so there is no end to wait for.
     pub fn catch_up(&self) {
-        self.shared.forward();
+        self.forwarder.forward();
     }
 
     pub fn output(&self) -> &WorkerOutput {
-        &self.shared.output
+        &self.forwarder.output
     }
 }
 
-impl Shared {
+impl Forwarder {
     async fn pump(&self) {
         while let Some(pipe) = self.open_pipe() {
             wait::ready(pipe.as_fd(), PollFlags::POLLIN).await;
@@ -85,7 +85,7 @@ impl Shared {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.shared.stop.cancel();
+        self.forwarder.stop.cancel();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
