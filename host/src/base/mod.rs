@@ -3,6 +3,7 @@
 pub(crate) mod error;
 pub(crate) mod fd;
 pub(crate) mod lock;
+pub(crate) mod mounts;
 pub(crate) mod printable;
 pub(crate) mod quota;
 pub(crate) mod status;

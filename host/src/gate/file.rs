@@ -52,15 +52,7 @@ impl Gate {
 
     /// For WASI's calls that take a path. Also returns the path as it was understood.
     pub async fn path(&self, request: &PathRequest<'_>) -> Result<(Passed, PathBuf), Errno> {
-        self.path_as_ruled(request, self.policy().decide_path(request)).await
-    }
-
-    /// The same, where the policy has just been asked.
-    pub async fn path_as_ruled(
-        &self,
-        request: &PathRequest<'_>,
-        mut ruling: PathRuling,
-    ) -> Result<(Passed, PathBuf), Errno> {
+        let mut ruling = self.policy().decide_path(request);
         let name = match request.start {
             Start::Folder(folder) => folder.name.join(request.path),
             _ if ruling.adds_slash => Path::new("/").join(request.path),

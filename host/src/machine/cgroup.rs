@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::root::Root;
+use crate::base::mounts::unescape;
 
 /// Where systems mount the hierarchies, for a root that has no mount table.
 const USUAL_MOUNTS: &str = "\
@@ -81,7 +82,11 @@ fn mounts(root: &Root<'_>) -> Vec<Mount> {
             "cpuset" => Some(kind.into()),
             _ => return None,
         };
-        Some(Mount { group: unescape(group), point: unescape(point), controllers })
+        Some(Mount {
+            group: unescape(group.as_bytes()),
+            point: unescape(point.as_bytes()),
+            controllers,
+        })
     };
     let from_mountinfo = |line: &str| {
         let (own, filesystem) = line.split_once(" - ")?;
@@ -103,15 +108,6 @@ fn mounts(root: &Root<'_>) -> Vec<Mount> {
         found.extend(table.lines().filter_map(from_mounts));
     }
     found
-}
-
-/// Mount tables write these four characters in octal.
-fn unescape(path: &str) -> PathBuf {
-    path.replace(r"\040", " ")
-        .replace(r"\011", "\t")
-        .replace(r"\012", "\n")
-        .replace(r"\134", r"\")
-        .into()
 }
 
 /// "max" and -1 mean no quota, and fail to parse.

@@ -36,11 +36,12 @@ pub(crate) use grant::pattern::Pattern;
 pub(crate) use grant::rule::Rule;
 pub(crate) use grant::system::{CHILD_PATH, READ_WITH_CPU_INFO, system_grants};
 pub(crate) use path::decide::PathRuling;
+pub(crate) use path::excluded::Excluded;
 pub(crate) use path::exclusion::Exclusion;
 pub(crate) use path::grant::{Access, PathGrant};
 pub(crate) use path::place::{Folder, Found, Place, file_type};
-pub(crate) use path::readings::{Operation, PathRequest, Start};
-pub(crate) use path::real::{overlap, real_path};
+pub(crate) use path::real::{follow_links, overlap, real_path};
+pub(crate) use path::request::{Operation, PathRequest, Start};
 pub(crate) use spec::origin::{Authority, Origin, RuleId};
 
 use crate::base::wording::Wording;
@@ -54,12 +55,16 @@ pub struct Policy(Arc<Resolved>);
 struct Resolved {
     /// The working directory when the policy was built.
     cwd: PathBuf,
+    /// The shell's name for it, if that passes through a link.
+    shell_cwd: Option<PathBuf>,
     /// The path grants that the guest and its children share.
     paths: Vec<PathGrant>,
     /// The `exec` grants, which only children have.
     executable: Vec<PathGrant>,
     exclusions: Vec<Exclusion>,
-    guarded: Arc<path::place::Guarded>,
+    index: Arc<path::index::GrantIndex>,
+    excluded: Arc<path::excluded::LastFound>,
+    warnings: Arc<path::index::Warnings>,
     descriptors: BTreeMap<u32, DescriptorGrant>,
     net: Vec<net::NetGrant>,
     rules: Vec<Arc<Rule>>,
@@ -120,6 +125,12 @@ impl Policy {
         &self.0.cwd
     }
 
+    /// The shell's name for the working directory, if that passes through a link.
+    #[expect(dead_code, reason = "the private view is about to use it")]
+    pub(crate) fn shell_cwd(&self) -> Option<&Path> {
+        self.0.shell_cwd.as_deref()
+    }
+
     pub(crate) fn guest_env(&self) -> impl Iterator<Item = (&String, &String)> {
         self.0.env.iter().map(|(name, (value, _))| (name, value))
     }
@@ -158,7 +169,7 @@ impl Policy {
         let exclusion = Exclusion::new(Access::Write, folder, self.cwd(), Origin::new(what))?;
         let mut resolved = Resolved::clone(&self.0);
         resolved.exclusions.push(Exclusion { is_required: false, ..exclusion });
-        resolved.guarded = path::exclusion::guarded(&resolved.exclusions);
+        resolved.index_paths();
         Ok(Self(resolved.into()))
     }
 

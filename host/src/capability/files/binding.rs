@@ -1,7 +1,6 @@
 //! `wasi:filesystem`
 
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use wasmtime::component::{Linker, Resource, ResourceTableError, ResourceType};
@@ -14,27 +13,27 @@ use super::convert::{self, follows};
 use super::{At, Descriptor, Listing, State, streams};
 use crate::base::text;
 use crate::bind::{Has, View, Waiting, WasiBinder};
-use crate::policy::PathRuling;
 
 /// The most that `descriptor.read` returns. The host holds a copy of it.
 const MAX_READ: u64 = 1 << 20;
 
 pub(super) type Host<'a> = View<'a, State>;
 pub(super) type This = Resource<Descriptor>;
-pub(super) type Reply<T> = Result<T, Failure>;
+pub(super) type Reply<T> = Result<T, FileError>;
 
-pub(super) enum Failure {
+/// Why a call failed: with an error for the guest, or for a handle that it does not have.
+pub(super) enum FileError {
     Errno(Errno),
     Trap(ResourceTableError),
 }
 
-impl From<Errno> for Failure {
+impl From<Errno> for FileError {
     fn from(errno: Errno) -> Self {
         Self::Errno(errno)
     }
 }
 
-impl From<ResourceTableError> for Failure {
+impl From<ResourceTableError> for FileError {
     fn from(error: ResourceTableError) -> Self {
         Self::Trap(error)
     }
@@ -43,28 +42,8 @@ impl From<ResourceTableError> for Failure {
 fn deliver<R>(reply: Reply<R>) -> wasmtime::Result<Result<R, ErrorCode>> {
     match reply {
         Ok(value) => Ok(Ok(value)),
-        Err(Failure::Errno(errno)) => Ok(Err(convert::error_code(errno))),
-        Err(Failure::Trap(error)) => Err(error.into()),
-    }
-}
-
-/// A libc's `stat` is `metadata-hash-at` and then `stat-at`. This spares the second its lookup, as long
-/// as it comes at once and the guest has changed nothing in between.
-pub(super) struct LastLook {
-    descriptor: u32,
-    path: String,
-    ruling: PathRuling,
-    made: Instant,
-    bytes_written: u64,
-}
-
-impl LastLook {
-    const FRESH_FOR: Duration = Duration::from_micros(100);
-
-    fn serves(&self, host: &Host<'_>, this: &This, path: &str) -> bool {
-        (self.descriptor, &*self.path) == (this.rep(), path)
-            && self.bytes_written == host.usage.bytes_written.get()
-            && self.made.elapsed() < Self::FRESH_FOR
+        Err(FileError::Errno(errno)) => Ok(Err(convert::error_code(errno))),
+        Err(FileError::Trap(error)) => Err(error.into()),
     }
 }
 
@@ -162,7 +141,6 @@ async fn open_at(
         DescriptorFlags,
     ),
 ) -> Reply<This> {
-    host.state.last_look = None;
     let flags = convert::open_flags(path_flags, open_flags, flags);
     let opened = host.state.files.open(at(&host, &this, &path)?, flags).await?;
     Ok(host.table.push(opened)?)
@@ -198,12 +176,8 @@ async fn stat_at(
     host: Host<'_>,
     (this, flags, path): (This, PathFlags, String),
 ) -> Reply<DescriptorStat> {
-    let last = host.state.last_look.take().filter(|last| last.serves(&host, &this, &path));
-    let (files, at) = (&host.state.files, at(&host, &this, &path)?);
-    Ok(convert::descriptor_stat(match last {
-        Some(last) => files.stat_as_ruled(at, last.ruling).await?,
-        None => files.stat_at(at, follows(flags)).await?,
-    }))
+    let metadata = host.state.files.stat_at(at(&host, &this, &path)?, follows(flags)).await?;
+    Ok(convert::descriptor_stat(metadata))
 }
 
 async fn metadata_hash(host: Host<'_>, (this,): (This,)) -> Reply<MetadataHashValue> {
@@ -217,18 +191,7 @@ async fn metadata_hash_at(
     host: Host<'_>,
     (this, flags, path): (This, PathFlags, String),
 ) -> Reply<MetadataHashValue> {
-    let (metadata, ruling) =
-        host.state.files.identify_at(at(&host, &this, &path)?, follows(flags)).await?;
-    host.state.last_look = ruling.map(|ruling| {
-        let bytes_written = host.usage.bytes_written.get();
-        Box::new(LastLook {
-            descriptor: this.rep(),
-            path,
-            ruling,
-            made: Instant::now(),
-            bytes_written,
-        })
-    });
+    let metadata = host.state.files.identify_at(at(&host, &this, &path)?, follows(flags)).await?;
     Ok(convert::metadata_hash(metadata))
 }
 
@@ -247,7 +210,6 @@ async fn set_times(
     host: Host<'_>,
     (this, accessed, modified): (This, NewTimestamp, NewTimestamp),
 ) -> Reply<()> {
-    host.state.last_look = None;
     let times = convert::timestamps(accessed, modified)?;
     Ok(host.state.files.set_times(host.table.get(&this)?, &times).await?)
 }
@@ -256,7 +218,6 @@ async fn set_times_at(
     host: Host<'_>,
     (this, flags, path, accessed, modified): (This, PathFlags, String, NewTimestamp, NewTimestamp),
 ) -> Reply<()> {
-    host.state.last_look = None;
     let times = convert::timestamps(accessed, modified)?;
     Ok(host.state.files.set_times_at(at(&host, &this, &path)?, follows(flags), &times).await?)
 }
@@ -266,12 +227,10 @@ async fn create_directory_at(host: Host<'_>, (this, path): (This, String)) -> Re
 }
 
 async fn remove_directory_at(host: Host<'_>, (this, path): (This, String)) -> Reply<()> {
-    host.state.last_look = None;
     Ok(host.state.files.remove_folder(at(&host, &this, &path)?).await?)
 }
 
 async fn unlink_file_at(host: Host<'_>, (this, path): (This, String)) -> Reply<()> {
-    host.state.last_look = None;
     Ok(host.state.files.remove_file(at(&host, &this, &path)?).await?)
 }
 
@@ -279,7 +238,6 @@ async fn rename_at(
     host: Host<'_>,
     (this, from, other, to): (This, String, This, String),
 ) -> Reply<()> {
-    host.state.last_look = None;
     Ok(host.state.files.rename(at(&host, &this, &from)?, at(&host, &other, &to)?).await?)
 }
 
@@ -287,7 +245,6 @@ async fn link_at(
     host: Host<'_>,
     (this, flags, from, other, to): (This, PathFlags, String, This, String),
 ) -> Reply<()> {
-    host.state.last_look = None;
     let (from, to) = (at(&host, &this, &from)?, at(&host, &other, &to)?);
     Ok(host.state.files.hard_link(from, follows(flags), to).await?)
 }
@@ -311,7 +268,6 @@ fn write(host: Host<'_>, (this, bytes, offset): (This, Vec<u8>, u64)) -> Reply<u
 }
 
 fn set_size(host: Host<'_>, (this, size): (This, u64)) -> Reply<()> {
-    host.state.last_look = None;
     Ok(host.table.get(&this)?.file()?.set_size(size)?)
 }
 

@@ -17,6 +17,17 @@ pub(super) fn error_code(errno: Errno) -> ErrorCode {
         Errno::XDEV => ErrorCode::CrossDevice,
         Errno::AGAIN => ErrorCode::WouldBlock,
         Errno::ROFS => ErrorCode::ReadOnly,
+        Errno::TXTBSY => ErrorCode::TextFileBusy,
+        Errno::DEADLK => ErrorCode::Deadlock,
+        Errno::MSGSIZE => ErrorCode::MessageSize,
+        Errno::NODEV => ErrorCode::NoDevice,
+        Errno::NOLCK => ErrorCode::NoLock,
+        Errno::NOTRECOVERABLE => ErrorCode::NotRecoverable,
+        Errno::NOTTY => ErrorCode::NoTty,
+        Errno::NXIO => ErrorCode::NoSuchDevice,
+        // WASI 0.2 has no code for these, and the nearest says more than `io` would.
+        Errno::MFILE | Errno::NFILE => ErrorCode::InsufficientMemory,
+        Errno::NOSYS => ErrorCode::Unsupported,
         errno => std::io::Error::from(errno).into(),
     }
 }

@@ -6,19 +6,20 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{AtFlags, FileType, RawDir, statat};
 use rustix::io::Result;
 
-use crate::policy::{Policy, file_type};
+use crate::policy::{Excluded, file_type};
 
-/// About thirty entries.
+/// This holds about thirty entries.
 const BATCH_BYTES: usize = 1024;
 
 pub(crate) struct Listing {
     fd: OwnedFd,
     real: PathBuf,
-    policy: Policy,
+    excluded: Arc<Excluded>,
     batch: VecDeque<Entry>,
 }
 
@@ -29,11 +30,11 @@ pub(crate) struct Entry {
 }
 
 impl Listing {
-    pub(super) fn new(fd: OwnedFd, real: PathBuf, policy: Policy) -> Self {
-        Self { fd, real, policy, batch: VecDeque::new() }
+    pub(super) fn new(fd: OwnedFd, real: PathBuf, excluded: Arc<Excluded>) -> Self {
+        Self { fd, real, excluded, batch: VecDeque::new() }
     }
 
-    /// The folder's own.
+    /// The inode of the folder itself.
     pub fn inode(&self) -> Result<u64> {
         Ok(rustix::fs::fstat(&self.fd)?.st_ino)
     }
@@ -53,13 +54,13 @@ impl Listing {
         Ok(self.batch.pop_front())
     }
 
-    /// False at the end.
+    /// Returns false at the end of the folder.
     fn read_batch(&mut self) -> Result<bool> {
         let mut buffer = [MaybeUninit::uninit(); BATCH_BYTES];
         let mut entries = RawDir::new(&self.fd, &mut buffer);
         while let Some(entry) = entries.next().transpose()? {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if name != "." && name != ".." && !self.policy.hides(&self.real.join(name)) {
+            if name != "." && name != ".." && !self.excluded.hides(&self.real.join(name)) {
                 let file_type = match entry.file_type() {
                     // Some filesystems keep no type in their folders.
                     FileType::Unknown => statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW)

@@ -39,7 +39,6 @@ pub(crate) struct State {
     pub files: Files,
     /// By their place in WASI's table, the streams that are on files.
     cursors: Vec<Weak<streams::Cursor>>,
-    last_look: Option<Box<binding::LastLook>>,
     has_skipped_a_name: bool,
 }
 
@@ -54,7 +53,7 @@ impl State {
     pub fn new(setup: &Setup) -> Self {
         let budget = setup.team.resources.write_budget.clone();
         let files = Files { gate: setup.gate.clone(), usage: setup.usage.clone(), budget };
-        Self { files, cursors: Vec::new(), last_look: None, has_skipped_a_name: false }
+        Self { files, cursors: Vec::new(), has_skipped_a_name: false }
     }
 }
 

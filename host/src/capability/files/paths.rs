@@ -13,7 +13,7 @@ use rustix::io::{Errno, Result};
 use super::{Descriptor, File, Files, Listing, Metadata};
 use crate::base::fd;
 use crate::gate::Passed;
-use crate::policy::{Access, Found, Operation, PathRequest, PathRuling, Place, Start, file_type};
+use crate::policy::{Access, Found, Operation, PathRequest, Place, Start, file_type};
 
 /// Linux's own limit.
 const MAX_PATH: usize = 4096;
@@ -78,14 +78,14 @@ impl Files {
     }
 
     /// What a guest that may list there would find, with nothing recorded.
-    fn glance(&self, at: At<'_>, follow: bool) -> Option<(Metadata, PathRuling)> {
+    fn glance(&self, at: At<'_>, follow: bool) -> Option<Metadata> {
         let (start, path) = at.start().ok()?;
-        let ruling = self.gate.policy().decide_path(&stat_request(start, &path, follow));
-        let metadata = match &ruling.outcome {
+        let (access, operation) = (Access::List, Operation::Stat);
+        let request = PathRequest { access, operation, start, path: &path, follow };
+        match self.gate.policy().decide_path(&request).outcome {
             Ok(place) => place.stat().ok().map(Into::into),
             Err(refusal) => refusal.is_on_the_way.then(|| Metadata::of_folder_on_the_way(&path)),
-        };
-        Some((metadata?, ruling))
+        }
     }
 
     pub async fn open(&self, at: At<'_>, flags: OFlags) -> Result<Descriptor> {
@@ -149,35 +149,23 @@ impl Files {
         let (passed, _) = self.pass(folder.itself(), Access::List, Operation::List, true).await?;
         let Passed::Place(place) = passed else { return Err(Errno::PERM) };
         let (opened, _) = place.open(OFlags::RDONLY | OFlags::DIRECTORY)?;
-        let policy = place.approved_under.unwrap_or_else(|| self.gate.policy());
-        Ok(Listing::new(opened, place.real, policy))
+        Ok(Listing::new(opened, place.real, place.excluded))
     }
 
     pub async fn stat_at(&self, at: At<'_>, follow: bool) -> Result<Metadata> {
-        metadata_of(self.pass(at, Access::List, Operation::Stat, at.follows(follow)).await?)
+        match self.pass(at, Access::List, Operation::Stat, at.follows(follow)).await? {
+            (Passed::Place(place), _) => place.stat().map(Into::into),
+            (Passed::OnTheWay, name) => Ok(Metadata::of_folder_on_the_way(&name)),
+        }
     }
 
     /// For telling files apart. A libc asks this of each name in a listing, so it is recorded only
     /// where it fails.
-    pub(super) async fn identify_at(
-        &self,
-        at: At<'_>,
-        follow: bool,
-    ) -> Result<(Metadata, Option<PathRuling>)> {
+    pub async fn identify_at(&self, at: At<'_>, follow: bool) -> Result<Metadata> {
         match self.glance(at, at.follows(follow)) {
-            Some((metadata, ruling)) => {
-                // Where it is no link, following makes no difference, so the ruling serves any `stat`.
-                let is_reusable = ruling.outcome.is_ok() && metadata.file_type != FileType::Symlink;
-                Ok((metadata, is_reusable.then_some(ruling)))
-            }
-            None => Ok((Box::pin(self.stat_at(at, follow)).await?, None)),
+            Some(metadata) => Ok(metadata),
+            None => Box::pin(self.stat_at(at, follow)).await,
         }
-    }
-
-    /// [`stat_at`](Self::stat_at), with the ruling that [`identify_at`](Self::identify_at) just gave.
-    pub(super) async fn stat_as_ruled(&self, at: At<'_>, ruling: PathRuling) -> Result<Metadata> {
-        let (start, path) = at.start()?;
-        metadata_of(self.gate.path_as_ruled(&stat_request(start, &path, false), ruling).await?)
     }
 
     pub async fn read_link(&self, at: At<'_>) -> Result<Vec<u8>> {
@@ -251,17 +239,6 @@ impl Files {
         let place = self.writable(at, Operation::LinkTo, false).await?;
         let (folder, name) = entry(&place, Errno::EXIST)?;
         fs::symlinkat(target, folder, name)
-    }
-}
-
-fn stat_request<'a>(start: Start<'a>, path: &'a Path, follow: bool) -> PathRequest<'a> {
-    PathRequest { access: Access::List, operation: Operation::Stat, start, path, follow }
-}
-
-fn metadata_of((passed, name): (Passed, PathBuf)) -> Result<Metadata> {
-    match passed {
-        Passed::Place(place) => place.stat().map(Into::into),
-        Passed::OnTheWay => Ok(Metadata::of_folder_on_the_way(&name)),
     }
 }
 

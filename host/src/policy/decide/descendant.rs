@@ -5,9 +5,7 @@ use std::path::Path;
 
 use super::spelling::{bare_name, find_as_child, with_slash};
 use crate::base::text;
-use crate::policy::{
-    Access, Decision, Exclusion, PathGrant, Policy, Resolved, Rule, Verdict, system_grants,
-};
+use crate::policy::{Access, Decision, PathGrant, Policy, Resolved, Rule, Verdict, system_grants};
 
 impl Policy {
     /// The grant that gives the children of `rule` this access to a real path. The system's own paths
@@ -38,7 +36,7 @@ impl Policy {
     }
 
     pub(crate) fn exclusion_denial(&self, access: Access, real: &Path) -> Option<Decision> {
-        self.0.exclusion_of(access, real).map(Exclusion::denial)
+        self.0.exclusion_denial(access, real)
     }
 }
 
@@ -62,7 +60,7 @@ impl Resolved {
             let grants =
                 self.paths.iter().chain(&self.executable).chain(&rule.paths).chain(&system);
             let grant = grants.chain([&rule.program]).find(|it| covers(it, Access::Execute, &real));
-            let excluded = self.exclusion_of(Access::Execute, &real).map(Exclusion::denial);
+            let excluded = self.exclusion_denial(Access::Execute, &real);
             match (excluded, grant) {
                 (Some(denial), _) => denial,
                 (None, None) => Decision::no_grant(Access::Execute, typed),

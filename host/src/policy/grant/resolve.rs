@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::rule::check_variable;
 use crate::base::{sys, text};
 use crate::policy::net::NetGrant;
-use crate::policy::path::exclusion::{Exclusion, guarded};
+use crate::policy::path::exclusion::Exclusion;
 use crate::policy::spec::origin::{Origin, PolicyError, Sources, Stated};
 use crate::policy::spec::{Renaming, Spec, Variables};
 use crate::policy::{
@@ -119,7 +119,7 @@ impl Resolved {
                 self.exclusions.push(Exclusion::new(denied, &path.value, base, origin)?);
             }
         }
-        self.guarded = guarded(&self.exclusions);
+        self.index_paths();
         Ok(())
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::policy::path::exclusion::guarded;
 use crate::policy::{Access, Exclusion, PathGrant, Policy, Resolved, Rule, RuleId};
 
 impl Policy {
@@ -13,7 +12,7 @@ impl Policy {
         all.paths.extend(extra.paths.iter().map(unmapped));
         all.executable.extend_from_slice(&extra.executable);
         all.exclusions.extend_from_slice(&extra.exclusions);
-        all.guarded = guarded(&all.exclusions);
+        all.index_paths();
         all.net.extend_from_slice(&extra.net);
         all.rules.extend(extra.rules.iter().map(added));
         all.shell = all.shell.or_else(|| extra.shell.as_ref().map(added));

@@ -5,28 +5,31 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, OFlags, statat};
 use rustix::io::Errno;
 
-use super::grant::{bytes, is_within};
-use super::place::{Found, Place, identity, pin_beneath};
-use super::readings::{Choice, Operation, PathRequest, Reading, Start, names_in};
+use super::excluded::{Excluded, unknown_mounts};
+use super::grant::bytes;
+use super::place::{Found, Place, pin_beneath};
+use super::readings::{Choice, Reading};
+use super::request::{Operation, PathRequest, Start};
+use super::tree::names;
 use super::walk::{End, Exit};
 use crate::base::{fd, text};
-use crate::policy::{Access, Decision, Exclusion, PathGrant, Policy, Resolved, real_path};
+use crate::policy::{Access, Decision, PathGrant, Policy, Resolved, real_path};
 
 pub(crate) struct PathRuling {
     pub decision: Decision,
     /// What was needed in the end: a folder or a file's size is there for whoever may list it.
     pub access: Access,
-    /// The path was taken for an absolute one whose leading slash had been removed.
+    /// True if the path was taken for an absolute one whose leading slash had been removed.
     pub adds_slash: bool,
     pub outcome: Result<Place, Refusal>,
 }
 
 pub(crate) struct Refusal {
-    /// For the guest. It never depends on what exists outside the grants.
+    /// The error for the guest. It never depends on what exists outside the grants.
     pub errno: Errno,
     /// What was meant on the host, if an approval could allow it.
     pub host_path: Option<PathBuf>,
-    /// It is an ungranted folder that leads to a grant, so it is no secret that it exists.
+    /// True for an ungranted folder that leads to a grant, so it is no secret that it exists.
     pub is_on_the_way: bool,
 }
 
@@ -38,16 +41,11 @@ impl Policy {
     /// The verdict on a real path, with nothing looked up. It serves files that are already open.
     pub(crate) fn decide_real(&self, access: Access, real: &Path) -> Decision {
         let grant = self.0.nearest_grant(access, real, true);
-        match (self.0.exclusion_of(access, real), grant) {
-            (Some(exclusion), _) => exclusion.denial(),
+        match (self.0.exclusion_denial(access, real), grant) {
+            (Some(denial), _) => denial,
             (None, Some(grant)) => Decision::allow(&grant.origin),
             (None, None) => no_grant(access).granted_by(flag(access, real, real)),
         }
-    }
-
-    /// Whether a listing should leave out the entry at `real`.
-    pub(crate) fn hides(&self, real: &Path) -> bool {
-        self.0.exclusion_of(Access::Read, real).is_some()
     }
 
     /// Finds a real path that no grant covers, for an approval. It follows no link, since one could
@@ -65,51 +63,71 @@ impl Policy {
             found: look().unwrap_or_else(Found::Unreachable),
             real: real.into(),
             must_be_folder: false,
-            guarded: self.0.guarded.clone(),
+            excluded: self.0.excluded_now().ok()?,
             sees_renamed: true,
-            approved_under: Some(self.clone()),
         };
-        // Another name for an excluded file, or for a folder above one, must not get round it.
+        // Another name for an excluded file or folder must not get round it.
         let own_name = |path: &Path| {
-            let known = self.0.guarded.get(&identity(&rustix::fs::lstat(path).ok()?))?;
+            let known = place.excluded.own_name(path, &rustix::fs::lstat(path).ok()?)?;
             Some(known.iter().chain(real.strip_prefix(path).ok()?).collect::<PathBuf>())
         };
         let mut names = real.ancestors().filter_map(own_name).chain([real.into()]);
-        names.all(|name| self.0.forbidding(request, &name).is_none()).then_some(place)
+        let is_allowed = names
+            .all(|name| place.excluded.forbidding(request, &name, place.stat().ok()).is_none());
+        is_allowed.then_some(place)
     }
 }
 
 impl Resolved {
     pub fn path(&self, request: &PathRequest<'_>) -> PathRuling {
-        let (best, other) = match self.choose_reading(request) {
+        let excluded = match self.excluded_now() {
+            Ok(excluded) => excluded,
+            Err(error) => {
+                let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
+                return PathRuling::undecided(request, unknown_mounts(&error), errno);
+            }
+        };
+        let (best, other) = match self.choose_reading(&excluded, request) {
             Choice::Best(best, other) => (best, other),
             Choice::Ambiguous(a, b) => {
                 let (a, b) = (text::path(&a), text::path(&b));
                 // The guest may hear the reason, but not the remedy.
                 let decision = Decision::deny("it could mean two files, and both are granted")
                     .granted_by(format!("a grant on only one of {a} and {b}"));
-                let is_listing = request.operation == Operation::List;
-                let access = if request.access == Access::List && !is_listing {
-                    Access::Read
-                } else {
-                    request.access
-                };
-                let outcome = Err(Refusal::new(Errno::PERM, None));
-                return PathRuling { decision, access, adds_slash: false, outcome };
+                return PathRuling::undecided(request, decision, Errno::PERM);
             }
         };
+        let Some(other) = other else { return self.judge(&excluded, best, request) };
+        self.warn_of_doubtful_write(&best, &other, request);
         // Where the guest will find nothing anyway, the operator is told of the file that is there.
-        if let Some(other) = other
-            && let Some(errno) = fruitless(&best, request)
+        if let Some(errno) = fruitless(&best, request)
             && self.is_likelier(&other, &best, request)
         {
-            let mut ruling = self.judge(other, request);
+            let mut ruling = self.judge(&excluded, other, request);
             if let Err(refusal) = &mut ruling.outcome {
                 refusal.errno = errno;
             }
             return ruling;
         }
-        self.judge(best, request)
+        self.judge(&excluded, best, request)
+    }
+
+    /// If the folders of both readings exist, nothing tells in which the guest meant to write.
+    fn warn_of_doubtful_write(&self, best: &Reading, other: &Reading, request: &PathRequest<'_>) {
+        if request.operation.may_create()
+            && let (Some(taken), Some(left)) =
+                (best.usable_place(request), other.usable_place(request))
+            && taken.real != left.real
+            && !left.real.parent().is_some_and(is_root)
+        {
+            self.warnings.doubtful_write.call_once(|| {
+                tracing::warn!(
+                    "writing {}, but the guest's path could also mean {}: its C library drops a leading slash",
+                    text::path(&taken.real),
+                    text::path(&left.real)
+                );
+            });
+        }
     }
 
     /// Whether `other` names an ungranted file that exists. This looks outside the grants, so it may
@@ -117,6 +135,7 @@ impl Resolved {
     fn is_likelier(&self, other: &Reading, best: &Reading, request: &PathRequest<'_>) -> bool {
         let host_path = |reading: &Reading| match &reading.end {
             End::Outside { host_path, exit: Exit::NeverInside } => host_path.clone(),
+            End::Excluded(real) => Some(real.clone()),
             End::Inside(place) if self.grant_for(request.access, place).is_none() => {
                 Some(place.real.clone())
             }
@@ -126,18 +145,24 @@ impl Resolved {
             true => path.parent().is_some_and(Path::exists),
             false => path.symlink_metadata().is_ok(),
         };
-        // A missing `lib` or `tmp` is far more often just that than a try at `/lib` or `/tmp`, and
-        // `create_dir_all` tries `tmp/a` before it makes `tmp`.
-        let is_common_name = other.adds_slash
+        // A miss in a grant is routine, and no try at the root, if the path is a single name or the
+        // guest is making folders, which it tries from the deepest up.
+        let is_routine = other.adds_slash
             && matches!(best.end, End::Inside(_))
-            && (names_in(bytes(request.path)) == 1 || request.operation == Operation::MakeFolder);
+            && (names(bytes(request.path)).count() == 1
+                || request.operation == Operation::MakeFolder);
         !best.is_renamed
-            && !is_common_name
+            && !is_routine
             && host_path(other).is_some_and(exists)
             && !host_path(best).is_some_and(exists)
     }
 
-    fn judge(&self, reading: Reading, request: &PathRequest<'_>) -> PathRuling {
+    fn judge(
+        &self,
+        excluded: &Excluded,
+        reading: Reading,
+        request: &PathRequest<'_>,
+    ) -> PathRuling {
         let Reading { end, adds_slash, .. } = reading;
         let typed = || match request.start {
             Start::Folder(folder) => folder.name.join(request.path),
@@ -148,7 +173,7 @@ impl Resolved {
         let (decision, outcome) = match end {
             End::Inside(place) => self.judge_inside(place, access, request, typed),
             End::Excluded(real) => {
-                let denial = self.exclusion_of(Access::Read, &real).map(Exclusion::denial);
+                let denial = excluded.denial(Access::Read, &real);
                 (denial.unwrap_or_else(|| no_grant(access)), Err(Refusal::new(Errno::PERM, None)))
             }
             End::OnTheWay => {
@@ -199,10 +224,12 @@ impl Resolved {
         request: &PathRequest<'_>,
         typed: impl Fn() -> PathBuf,
     ) -> (Decision, Result<Place, Refusal>) {
-        if let Some(denial) = self.forbidding(&PathRequest { access, ..*request }, &place.real) {
+        let needed = PathRequest { access, ..*request };
+        if let Some(denial) = place.excluded.forbidding(&needed, &place.real, place.stat().ok()) {
             return (denial, Err(Refusal::new(Errno::PERM, None)));
         }
         if let Some(grant) = self.grant_for(access, &place) {
+            self.warn_if_replaced(grant, &place);
             return (Decision::allow(&grant.origin), Ok(place));
         }
         let missing = place.stat().err();
@@ -211,8 +238,21 @@ impl Resolved {
         let shown =
             if self.cwd.join(&typed).starts_with(&place.real) { &typed } else { &place.real };
         let mut denial = no_grant(access).granted_by(flag(access, shown, &place.real));
-        denial.is_probe = missing.is_some() && !request.operation.may_create();
+        denial.is_probe = matches!(missing, Some(Errno::NOENT | Errno::NOTDIR))
+            && !request.operation.may_create();
         (denial, Err(Refusal::new(missing.unwrap_or(Errno::PERM), Some(place.real))))
+    }
+
+    /// An editor that saves by renaming leaves a grant on one file with the old one.
+    fn warn_if_replaced(&self, grant: &PathGrant, place: &Place) {
+        if !grant.is_dir && place.stat().is_ok_and(|stat| stat.st_nlink == 0) {
+            self.warnings.replaced_file.call_once(|| {
+                tracing::warn!(
+                    "{} was replaced or removed during the run, and the guest still gets the old file: grant its folder",
+                    text::path(&grant.name)
+                );
+            });
+        }
     }
 
     /// The denial, and the access that a new grant should give.
@@ -235,27 +275,15 @@ impl Resolved {
     pub(super) fn grant_for(&self, access: Access, place: &Place) -> Option<&PathGrant> {
         self.nearest_grant(access, &place.real, place.sees_renamed)
     }
+}
 
-    fn nearest_grant(&self, access: Access, real: &Path, sees_renamed: bool) -> Option<&PathGrant> {
-        let known = self.paths.iter().filter(|grant| sees_renamed || !grant.is_renamed);
-        let covering = known.filter(|it| it.access.includes(access) && is_within(real, &it.real));
-        covering.min_by_key(|grant| std::cmp::Reverse(bytes(&grant.real).len()))
-    }
-
-    pub fn exclusion_of(&self, access: Access, real: &Path) -> Option<&Exclusion> {
-        let applies = |it: &&Exclusion| it.denied == Access::Read || access == Access::Write;
-        self.exclusions.iter().filter(applies).find(|exclusion| is_within(real, &exclusion.real))
-    }
-
-    /// The denial, if an exclusion stands in the way of `request` at `real`.
-    fn forbidding(&self, request: &PathRequest<'_>, real: &Path) -> Option<Decision> {
-        if let Some(exclusion) = self.exclusion_of(request.access, real) {
-            return Some(exclusion.denial());
-        }
-        let mut displaced = self.exclusions.iter().filter(|_| request.operation.displaces());
-        let exclusion =
-            displaced.find(|it| it.guarded_paths().any(|path| is_within(path, real)))?;
-        Some(Decision::deny("it leads to an excluded path, so it must stay").by(&exclusion.origin))
+impl PathRuling {
+    /// The refusal of a path whose file could not be told.
+    fn undecided(request: &PathRequest<'_>, decision: Decision, errno: Errno) -> Self {
+        let only_asks_to_list =
+            request.access == Access::List && request.operation != Operation::List;
+        let access = if only_asks_to_list { Access::Read } else { request.access };
+        Self { decision, access, adds_slash: false, outcome: Err(Refusal::new(errno, None)) }
     }
 }
 
@@ -265,11 +293,8 @@ impl Refusal {
     }
 }
 
-impl Exclusion {
-    pub fn denial(&self) -> Decision {
-        let reason = if self.denied == Access::Read { "it is excluded" } else { "it is read-only" };
-        Decision::deny(reason).by(&self.origin)
-    }
+fn is_root(path: &Path) -> bool {
+    path.parent().is_none()
 }
 
 /// The error that the guest gets from `reading`, if there is nothing there to use.

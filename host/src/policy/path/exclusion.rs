@@ -1,21 +1,33 @@
-//! Files and folders that are taken out of every grant.
+//! A name that is taken out of every grant.
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::place::{Guarded, identity};
-use crate::policy::spec::origin::{Origin, PolicyError};
-use crate::policy::{Access, PathGrant};
+use rustix::fs::fstat;
 
+use super::place::file_type;
+use super::real::follow_links;
+use crate::base::mounts::Mounts;
+use crate::base::{fd, text};
+use crate::policy::spec::origin::{Origin, PolicyError};
+use crate::policy::{Access, Decision, PathGrant};
+
+/// It holds for whatever has the name now, for the file that had it at the start, and under every
+/// mount that shows either.
 #[derive(Clone, Debug)]
 pub(crate) struct Exclusion {
     /// `Read` denies all access. `Write` leaves it readable.
     pub denied: Access,
-    /// Where it was when the policy loaded, with no links.
+    /// The name as it was typed, made absolute.
+    pub name: PathBuf,
+    /// Where the name led when the policy loaded, with no links.
     pub real: PathBuf,
-    /// The links that the path as typed went through. Replacing one would give its name a new file.
+    /// The links that the name went through then. Replacing one would give it a new file.
     pub links: Vec<PathBuf>,
+    /// For each of `links`, the real path that the name gets if a file or folder replaces the link.
+    pub(in crate::policy) names_at_links: Vec<PathBuf>,
+    /// The file that had the name when the policy loaded.
     pub held: Arc<OwnedFd>,
     /// False for one that Lockgate added itself: children may start where it cannot be enforced.
     pub is_required: bool,
@@ -23,7 +35,7 @@ pub(crate) struct Exclusion {
 }
 
 impl Exclusion {
-    pub fn new(
+    pub(crate) fn new(
         denied: Access,
         typed: &Path,
         base: &Path,
@@ -31,34 +43,48 @@ impl Exclusion {
     ) -> Result<Self, PolicyError> {
         let PathGrant { real, held, origin, .. } =
             PathGrant::new(Access::Read, typed, None, base, origin)?;
-        let links = links_on_the_way(&base.join(typed));
-        Ok(Self { denied, real, links, held, is_required: true, origin })
+        let name = base.join(typed);
+        let links = follow_links(&name).links.into_iter();
+        let (links, names_at_links) = links.map(|link| (link.real, link.with_rest)).unzip();
+        Ok(Self { denied, name, real, links, names_at_links, held, is_required: true, origin })
     }
 
-    /// Neither these nor any folder above them may be renamed or removed.
-    pub(super) fn guarded_paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.links.iter().chain([&self.real])
+    /// Every path that is excluded at this moment, with all that is beneath it. Some may be links, pass
+    /// through one, or name nothing.
+    pub(crate) fn names_now(&self, mounts: &Mounts) -> Vec<PathBuf> {
+        let now = follow_links(&self.name);
+        let mut names = vec![self.real.clone(), now.real];
+        names.extend_from_slice(&self.names_at_links);
+        names.extend(now.links.into_iter().map(|link| link.with_rest));
+        if fstat(&self.held).is_ok_and(|stat| stat.st_nlink > 0) {
+            names.extend(fd::location(&self.held));
+        }
+        names.sort();
+        names.dedup();
+        let elsewhere = Vec::from_iter(names.iter().flat_map(|name| mounts.aliases(name)));
+        [names, elsewhere].concat()
     }
-}
 
-pub(crate) fn guarded(exclusions: &[Exclusion]) -> Arc<Guarded> {
-    let paths = exclusions.iter().flat_map(Exclusion::guarded_paths).flat_map(|it| it.ancestors());
-    let identify = |path: &Path| Some((identity(&rustix::fs::lstat(path).ok()?), path.to_owned()));
-    let mut guarded = Guarded::from_iter(paths.filter_map(identify));
-    // If two exclusions are hard links to one file, the stricter one names it.
-    let strict = exclusions.iter().filter(|exclusion| exclusion.denied == Access::Read);
-    guarded.extend(strict.filter_map(|exclusion| identify(&exclusion.real)));
-    guarded.into()
-}
+    /// A mask covers one name, so children can still reach the file by any other that is granted.
+    pub(in crate::policy) fn hard_link_warning(&self) -> Option<String> {
+        let stat = fstat(&self.held).ok().filter(|stat| !file_type(stat).is_dir())?;
+        (stat.st_nlink > 1).then(|| {
+            format!(
+                "the excluded file {} ({}) has {} hard links, and children are kept only from this one",
+                text::path(&self.real),
+                self.origin,
+                stat.st_nlink
+            )
+        })
+    }
 
-/// Where each link is that resolving `path` follows. The path is known to resolve, so this ends.
-fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
-    let follow = |step: &Path| {
-        let target = step.read_link().ok()?;
-        let folder = step.parent()?.canonicalize().ok()?;
-        let mut links = links_on_the_way(&folder.join(target));
-        links.push(folder.join(step.file_name()?));
-        Some(links)
-    };
-    path.ancestors().filter_map(follow).flatten().collect()
+    /// Whether it stands in the way of `access`.
+    pub(super) fn forbids(&self, access: Access) -> bool {
+        self.denied == Access::Read || access == Access::Write
+    }
+
+    pub(super) fn denial(&self) -> Decision {
+        let reason = if self.denied == Access::Read { "it is excluded" } else { "it is read-only" };
+        Decision::deny(reason).by(&self.origin)
+    }
 }

@@ -5,20 +5,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use nix::errno::Errno;
-use nix::sys::stat::SFlag;
+use rustix::fs::{Mode, OFlags, fstat, open};
+use rustix::io::Errno;
 
+use super::place::{file_type, identity};
 use crate::base::{fd, text};
-use crate::policy::{Origin, PolicyError};
+use crate::policy::{Decision, Origin, PolicyError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
     Write,
     Map,
-    /// Seeing names.
+    /// Seeing the names in a folder, with their sizes and times.
     List,
-    /// For children only.
+    /// Running a program, which only children do.
     Execute,
 }
 
@@ -45,6 +46,7 @@ pub(crate) struct PathGrant {
     pub name: PathBuf,
     /// Every spelling that picks this grant.
     pub(super) spellings: Vec<PathBuf>,
+    /// True if `--dir` gave it a new name, which is then its only one.
     pub is_renamed: bool,
     /// Where it was when the policy loaded, with no links.
     pub real: PathBuf,
@@ -66,18 +68,18 @@ impl PathGrant {
             return Err(origin.error("the path is empty: write . for the current folder"));
         }
         let absolute = base.join(typed);
-        let held = fd::pin(&absolute).map_err(|errno| {
-            let advice = if (errno, access) == (Errno::ENOENT, Access::Write) {
+        let (held, is_dir) = hold(&absolute).map_err(|errno| {
+            let advice = if (errno, access) == (Errno::NOENT, Access::Write) {
                 "; create it first, or grant its folder"
             } else {
                 ""
             };
-            let message = format!("{}: {}{advice}", text::path(typed), errno.desc());
+            let cause = nix::Error::from_raw(errno.raw_os_error()).desc();
+            let message = format!("{}: {cause}{advice}", text::path(typed));
             origin.os_error(message, errno.into())
         })?;
         let real = fd::location(&held)
             .map_err(|error| origin.error(format_args!("Lockgate needs /proc mounted: {error}")))?;
-        let is_dir = fd::is(&held, SFlag::S_IFDIR);
         let mut spellings = match alias {
             Some(alias) => vec![without_dots(alias)],
             None => vec![without_dots(typed), without_dots(&absolute), real.clone()],
@@ -90,6 +92,20 @@ impl PathGrant {
 
     pub fn folder_only(self) -> Result<Self, PolicyError> {
         if self.is_dir { Ok(self) } else { Err(self.origin.error("it is not a folder")) }
+    }
+
+    /// The denial, if the grant holds a file that no longer has the granted name.
+    #[expect(dead_code, reason = "the watcher is about to use it")]
+    pub(crate) fn denial_if_replaced(&self) -> Option<Decision> {
+        let held = identity(&fstat(&self.held).ok()?);
+        let is_replaced = rustix::fs::lstat(&self.real).is_ok_and(|now| identity(&now) != held);
+        is_replaced.then(|| {
+            let reason =
+                "the granted path was replaced during the run, and the grant holds the old one";
+            let folder = text::path(self.real.parent().unwrap_or(&self.real));
+            let remedy = format!("--allow-{} {folder}", self.access.name());
+            Decision::deny(reason).by(&self.origin).granted_by(remedy)
+        })
     }
 
     /// The names to preopen. A guest's libc matches them as text, so `data/` would not match `data`.
@@ -109,6 +125,20 @@ impl PathGrant {
     }
 }
 
+/// Holds what `path` names, and tells whether that is a folder.
+fn hold(path: &Path) -> Result<(OwnedFd, bool), Errno> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    // Only asking for a folder mounts an automount point. Otherwise the empty one beneath is held.
+    match open(path, flags | OFlags::DIRECTORY, Mode::empty()) {
+        Err(Errno::NOTDIR) => {
+            let held = open(path, flags, Mode::empty())?;
+            let is_dir = file_type(&fstat(&held)?).is_dir();
+            Ok((held, is_dir))
+        }
+        folder => Ok((folder?, true)),
+    }
+}
+
 fn without_dots(path: &Path) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }
@@ -123,16 +153,4 @@ pub(super) fn is_within(inner: &Path, outer: &Path) -> bool {
     bytes(inner)
         .strip_prefix(outer)
         .is_some_and(|rest| outer == b"/" || matches!(rest, [] | [b'/', ..]))
-}
-
-/// What follows `name` in `path`, if that starts with it. Slashes and `.` before each part of the name
-/// do not count, and what follows keeps its own.
-pub(super) fn strip_name<'a>(mut path: &'a [u8], name: &Path) -> Option<&'a [u8]> {
-    for part in bytes(name).split(|&byte| byte == b'/').filter(|part| !part.is_empty()) {
-        while let Some(rest) = path.strip_prefix(b"/").or_else(|| path.strip_prefix(b"./")) {
-            path = rest;
-        }
-        path = path.strip_prefix(part).filter(|rest| matches!(rest, [] | [b'/', ..]))?;
-    }
-    Some(path)
 }

@@ -1,6 +1,5 @@
 //! What a path turned out to name, held so that nobody resolves the path again.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -9,8 +8,8 @@ use std::sync::Arc;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat, fstat, open, openat, openat2};
 use rustix::io::{Errno, Result};
 
+use super::excluded::Excluded;
 use crate::base::fd;
-use crate::policy::Policy;
 
 /// Holds a name without opening it for any access, or following it.
 pub(super) const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW);
@@ -26,10 +25,6 @@ pub(crate) fn file_type(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
-/// The real path of each exclusion, and of each folder and link that leads to one. A hard link, a
-/// bind mount or a filesystem that ignores case can give them other names.
-pub(crate) type Guarded = HashMap<Identity, PathBuf>;
-
 #[derive(Debug)]
 pub(crate) enum Found {
     /// A name in a folder. It is vacant if there is no `stat`.
@@ -43,15 +38,14 @@ pub(crate) enum Found {
 #[derive(Debug)]
 pub(crate) struct Place {
     pub found: Found,
-    /// Absolute, and with no links.
+    /// Its absolute path, with no links.
     pub real: PathBuf,
-    /// The path ended in a slash.
+    /// True if the path ended in a slash.
     pub must_be_folder: bool,
-    pub(super) guarded: Arc<Guarded>,
+    /// What was excluded when the place was found.
+    pub excluded: Arc<Excluded>,
     /// Whether paths that go on from here may enter grants that have a new name.
     pub(super) sees_renamed: bool,
-    /// If only an approval reached it, the policy with that approval's own exclusions.
-    pub approved_under: Option<Policy>,
 }
 
 /// An open folder that paths can start from. Their `..` may not climb out of it.
@@ -61,7 +55,7 @@ pub(crate) struct Folder {
     /// Where it was when it was opened. That stays true of every folder that holds an exclusion,
     /// because those cannot be renamed, and any other can only move between write grants.
     pub real: PathBuf,
-    /// As the guest spelled it.
+    /// The path by which the guest opened it.
     pub name: PathBuf,
     pub(super) sees_renamed: bool,
 }
@@ -110,17 +104,17 @@ impl Place {
             }
             Found::Unreachable(errno) => return Err(*errno),
         };
-        // With nothing to guard, what a plain read could find in its place needs no second look.
+        // With no exclusions, what a plain read could find in its place needs no second look.
         let only_reads = !flags.intersects(OFlags::RWMODE | OFlags::PATH | OFlags::CREATE);
         if let Some(stat) = expected.filter(|it| file_type(it) == FileType::RegularFile)
             && only_reads
-            && self.guarded.is_empty()
+            && self.excluded.is_empty()
         {
             return Ok((opened, *stat));
         }
         let stat = fstat(&opened)?;
         let was_swapped = expected.map(identity) != Some(identity(&stat));
-        if was_swapped && self.guarded.contains_key(&identity(&stat)) {
+        if was_swapped && self.excluded.has_file(&stat) {
             return Err(Errno::PERM);
         }
         Ok((opened, stat))

@@ -1,343 +1,249 @@
-//! Which file a guest means. A path can have several readings: a grant may be known as typed, by its
-//! absolute path or by a new name, and a guest's libc drops the leading slash of an absolute path.
+//! Which file a guest means by a path.
+//!
+//! A libc drops the leading slash of an absolute path, so the text can be read from the working
+//! directory and from the root. From each, it can also start with another name of a grant. Every
+//! reading is followed through the grants, and the one that leaves the fewest names unfound is taken.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::grant::{bytes, strip_name};
-use super::place::{Folder, Found, identity};
+use super::excluded::Excluded;
+use super::grant::bytes;
+use super::index::Alias;
+use super::place::{Place, identity};
+use super::request::{PathRequest, Start};
+use super::tree::{after_names, names};
 use super::walk::{End, Exit, Walk};
-use crate::policy::{Access, PathGrant, Resolved};
-
-/// What a guest wants to do with a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Operation {
-    Open,
-    /// To open a file that need not exist yet.
-    Create,
-    MakeFolder,
-    Stat,
-    ReadLink,
-    /// Of its times.
-    Change,
-    Remove,
-    /// The old name and the new one.
-    RenameFrom,
-    RenameTo,
-    /// The existing file, and the new name of a hard or symbolic link.
-    LinkFrom,
-    LinkTo,
-    List,
-}
-
-impl Operation {
-    /// As the audit log has it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Open => "open",
-            Self::Create | Self::MakeFolder => "create",
-            Self::Stat | Self::ReadLink => "stat",
-            Self::Change => "change",
-            Self::Remove => "remove",
-            Self::RenameFrom | Self::RenameTo => "rename",
-            Self::LinkFrom | Self::LinkTo => "link",
-            Self::List => "list",
-        }
-    }
-
-    pub(super) fn may_create(self) -> bool {
-        matches!(self, Self::Create | Self::MakeFolder | Self::RenameTo | Self::LinkTo)
-    }
-
-    pub fn only_looks(self) -> bool {
-        matches!(self, Self::Stat | Self::ReadLink)
-    }
-
-    /// Whether the name stops leading to what is there now.
-    pub(super) fn displaces(self) -> bool {
-        matches!(self, Self::Remove | Self::RenameFrom | Self::RenameTo)
-    }
-}
-
-/// Where a path starts.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Start<'a> {
-    /// At the root if it begins with a slash, and otherwise at the working directory.
-    Exact,
-    /// The same, but a new name such as `/in` is also found without its slash.
-    AsWritten,
-    /// At either: the guest's libc has removed any leading slash.
-    Unknown,
-    Folder(&'a Folder),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PathRequest<'a> {
-    pub access: Access,
-    pub operation: Operation,
-    pub start: Start<'a>,
-    pub path: &'a Path,
-    /// Whether a link at the end is followed.
-    pub follow: bool,
-}
-
-impl<'a> PathRequest<'a> {
-    /// To open `path` as a loader or a stream does.
-    pub fn plain(access: Access, path: &'a Path) -> Self {
-        let operation = match access {
-            Access::Write => Operation::Create,
-            Access::List => Operation::List,
-            Access::Read | Access::Map | Access::Execute => Operation::Open,
-        };
-        Self { access, operation, start: Start::AsWritten, path, follow: true }
-    }
-}
+use crate::policy::Resolved;
 
 pub(super) struct Reading {
     pub end: End,
-    /// It takes a path with no leading slash for an absolute one.
+    /// True if it takes a path with no leading slash for an absolute one.
     pub adds_slash: bool,
+    /// True if it starts with the new name of a grant.
     pub is_renamed: bool,
-    /// How many names were left after the grant's own. The fewest wins, as in a libc.
-    distance: usize,
+    misfit: Misfit,
+}
+
+/// How badly a reading fits. The fields are compared in order, and the least is what the guest meant.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Misfit {
+    /// True if the call creates a file, and no grant lets it do so there.
+    cannot_create: bool,
+    /// How many names at the end of the path were not found in a grant.
+    unfound: usize,
+    /// True if the grants there allow less than the call needs.
+    lacks_right: bool,
+    /// How many names of the path follow the name of the grant.
+    beyond_grant: usize,
+    adds_slash: bool,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 pub(super) enum Choice {
-    /// The best reading, and the best of those that start elsewhere.
+    /// The best reading, and the best of those from the other starting point.
     Best(Reading, Option<Reading>),
-    /// The real paths of two different files that it could mean.
+    /// The real paths of two different files that the path could mean.
     Ambiguous(PathBuf, PathBuf),
 }
 
-/// A real path, and what to resolve from there.
+/// One way to start on a path.
 struct Route<'a> {
-    from: &'a Path,
-    rest: &'a [u8],
-    /// The grant at `from`, if the path names it by its new name.
-    renamed: Option<&'a PathGrant>,
-    distance: usize,
+    /// None reads the path by its text alone.
+    alias: Option<&'a Alias>,
+    /// How many of the path's names the name of a grant accounts for.
+    matched: Option<usize>,
 }
 
-type Routes<'a> = SmallVec<[Route<'a>; 4]>;
+/// The readings of one request, as they are found.
+struct Reader<'a> {
+    policy: &'a Resolved,
+    excluded: &'a Arc<Excluded>,
+    request: &'a PathRequest<'a>,
+    /// How many names the path has.
+    length: usize,
+    readings: SmallVec<[Reading; 2]>,
+}
 
 impl Resolved {
-    pub(super) fn choose_reading(&self, request: &PathRequest<'_>) -> Choice {
-        let path = bytes(request.path);
+    pub(super) fn choose_reading(
+        &self,
+        excluded: &Arc<Excluded>,
+        request: &PathRequest<'_>,
+    ) -> Choice {
         if let Start::Folder(folder) = request.start {
-            let end = Walk::from_folder(self, folder, path).run(request.follow);
+            let walk = Walk::from_folder(self, excluded, folder, bytes(request.path));
+            let (end, _) = walk.run(request.follow);
+            let misfit = Misfit::default();
             return Choice::Best(
-                Reading { end, adds_slash: false, is_renamed: false, distance: 0 },
+                Reading { end, adds_slash: false, is_renamed: false, misfit },
                 None,
             );
         }
-        let is_absolute = request.path.has_root();
-        let is_unknown = matches!(request.start, Start::Unknown);
-        let finds_new_names = !matches!(request.start, Start::Exact);
+        let length = names(bytes(request.path)).count();
+        let mut reader =
+            Reader { policy: self, excluded, request, length, readings: SmallVec::new() };
+        if !request.path.has_root() {
+            reader.read_from_cwd();
+        }
+        reader.read_from_root();
+        reader.choose()
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn read_from_cwd(&mut self) {
+        let Self { policy, request, .. } = *self;
+        let joined = policy.cwd.join(request.path);
+        let deepest = policy.index.by_place(false).along(&joined).last();
+        let matched =
+            deepest.and_then(|(depth, _)| depth.checked_sub(names(bytes(&policy.cwd)).count()));
+        let aliases = policy.index.relative_aliases.along(request.path);
+        self.read(false, aliases, Some(Route { alias: None, matched }));
+    }
+
+    fn read_from_root(&mut self) {
+        let Self { policy, request, .. } = *self;
+        let may_be_absolute = request.path.has_root() || matches!(request.start, Start::Unknown);
         // A new name exists only for the guest, whose own working directory is the root.
-        let by_name = self.routes(path, true, request).filter(|route| {
-            is_absolute || is_unknown || finds_new_names && route.renamed.is_some()
+        let finds_new_names = !matches!(request.start, Start::Exact);
+        let aliases = policy.index.absolute_aliases.along(request.path).filter(|(_, alias)| {
+            may_be_absolute || finds_new_names && matches!(alias, Alias::Renamed(_))
         });
-        let mut absolute = Routes::from_iter(by_name);
-        let relative = match (!is_absolute).then(|| self.relative_reading(request)) {
-            Some(Err((a, b))) => return Choice::Ambiguous(a, b),
-            // The usual case: the file is there, and read from the root the path meets no grant.
-            Some(Ok(Some(reading)))
-                if absolute.is_empty()
-                    && !names(path).any(|name| name == b"..")
-                    && self.rank(&reading, request) == Rank::Exists =>
-            {
-                return Choice::Best(reading, None);
+        let deepest = policy.index.by_place(false).along(request.path).last();
+        let matched = deepest.map(|(depth, _)| depth);
+        // The usual case: the file is found, and from the root the path cannot enter a grant.
+        let is_needless = matched.is_none()
+            && self.readings.iter().any(|reading| reading.misfit.unfound == 0)
+            && !names(bytes(request.path)).any(|name| name == b"..");
+        let by_text = (may_be_absolute && !is_needless).then_some(Route { alias: None, matched });
+        self.read(true, aliases, by_text);
+    }
+
+    /// Follows the routes from one starting point. A longer name hides the shorter ones, as a mount
+    /// does, unless it cannot serve the call.
+    fn read(
+        &mut self,
+        from_root: bool,
+        aliases: impl Iterator<Item = (usize, &'a Alias)>,
+        by_text: Option<Route<'a>>,
+    ) {
+        let by_alias = aliases.map(|(depth, alias)| {
+            // If a grant was typed as a link, a call that follows no link means the link itself.
+            let means_link =
+                depth == self.length && !self.request.follow && matches!(alias, Alias::Place(_));
+            (means_link, Route { alias: Some(alias), matched: Some(depth) })
+        });
+        let mut routes =
+            SmallVec::<[_; 4]>::from_iter(by_alias.chain(by_text.map(|route| (false, route))));
+        routes.sort_by_key(|(is_last, route)| (*is_last, std::cmp::Reverse(route.matched)));
+        for equals in routes.chunk_by(|a, b| (a.0, a.1.matched) == (b.0, b.1.matched)) {
+            let mut is_served = false;
+            for (_, route) in equals {
+                let reading = self.follow(from_root, route);
+                is_served |= reading.usable_place(self.request).is_some();
+                self.readings.push(reading);
             }
-            relative => relative.and_then(Result::ok).flatten(),
+            if is_served {
+                break;
+            }
+        }
+    }
+
+    fn follow(&self, from_root: bool, route: &Route<'_>) -> Reading {
+        let Self { policy, excluded, request, .. } = *self;
+        let (path, matched) = (bytes(request.path), route.matched.unwrap_or(0));
+        let walk = match route.alias {
+            Some(Alias::Place(real)) => {
+                Walk::new(policy, excluded, real, after_names(path, matched))
+            }
+            Some(&Alias::Renamed(number)) => {
+                let grant = &policy.paths[number];
+                Walk::from_renamed(policy, excluded, grant, after_names(path, matched))
+            }
+            None if from_root => Walk::new(policy, excluded, Path::new("/"), path),
+            None => Walk::new(policy, excluded, &policy.cwd, path),
         };
-        if is_absolute || is_unknown {
-            absolute.push(Route::plain(Path::new("/"), path));
-        }
-        match (relative, self.best_of(absolute, !is_absolute, request)) {
-            (_, Err((a, b))) => Choice::Ambiguous(a, b),
-            (Some(a), Ok(Some(b))) => self.better_of(a, b, request),
-            (a, Ok(b)) => Choice::Best(a.or(b).expect("each path has a plain route"), None),
-        }
-    }
-
-    fn relative_reading(
-        &self,
-        request: &PathRequest<'_>,
-    ) -> Result<Option<Reading>, (PathBuf, PathBuf)> {
-        let path = bytes(request.path);
-        let joined = [bytes(&self.cwd), b"/", path].concat();
-        let mut routes = Routes::from_iter(self.routes(path, false, request));
-        routes.extend(self.routes(&joined, true, request).filter(|it| it.renamed.is_none()));
-        routes.push(Route::plain(&self.cwd, path));
-        self.best_of(routes, false, request)
-    }
-
-    /// One for each spelling of a grant that `path` starts with.
-    fn routes<'a>(
-        &'a self,
-        path: &'a [u8],
-        absolute: bool,
-        request: &PathRequest<'_>,
-    ) -> impl Iterator<Item = Route<'a>> + use<'a> {
-        let follow = request.follow;
-        self.paths.iter().flat_map(move |grant| {
-            let names = grant.spellings.iter().filter(move |name| name.has_root() == absolute);
-            names.filter_map(move |name| strip_name(path, name)).map(move |rest| {
-                // If the grant was typed as a link, an operation on links means the link itself.
-                let gives_way = rest.is_empty() && !follow && !grant.is_renamed;
-                let distance = if gives_way { usize::MAX - 1 } else { names_in(rest) };
-                Route {
-                    from: &grant.real,
-                    rest,
-                    renamed: grant.is_renamed.then_some(grant),
-                    distance,
-                }
-            })
-        })
-    }
-
-    fn best_of(
-        &self,
-        mut routes: Routes<'_>,
-        adds_slash: bool,
-        request: &PathRequest<'_>,
-    ) -> Result<Option<Reading>, (PathBuf, PathBuf)> {
-        routes.sort_by_key(|route| route.distance);
-        let mut best: Option<Reading> = None;
-        for (index, route) in routes.iter().enumerate() {
-            if routes[..index].iter().any(|earlier| earlier.leads_like(route)) {
-                continue;
-            }
-            let walk = match route.renamed {
-                Some(grant) => Walk::from_renamed(self, grant, route.rest),
-                None => Walk::new(self, route.from, route.rest),
-            };
-            let mut end = walk.run(request.follow);
-            if matches!(end, End::Outside { exit: Exit::NeverInside, .. })
-                && self.begins_a_name(request.path, adds_slash || request.path.has_root())
-            {
-                end = End::OnTheWay;
-            }
-            let (is_renamed, distance) = (route.renamed.is_some(), route.distance);
-            let reading = Reading { end, adds_slash, is_renamed, distance };
-            // A nearer name hides a farther one, as a mount does, wherever it can serve.
-            let rank = |it: &Reading| self.rank(it, request).max(Rank::Creatable);
-            match &best {
-                Some(best) if best.distance == distance => clash(best, &reading)?,
-                _ => {}
-            }
-            if best.as_ref().is_none_or(|best| rank(&reading) < rank(best)) {
-                best = Some(reading);
-            }
-        }
-        Ok(best)
-    }
-
-    /// Whether a grant's name starts with `path`. Its folders need not exist on the host.
-    fn begins_a_name(&self, path: &Path, absolute: bool) -> bool {
-        let begins = |name: &PathBuf| {
-            let folder = if name.has_root() && !absolute { bytes(&self.cwd) } else { b"" };
-            let mut parts = names(bytes(name));
-            (name.has_root() || !absolute)
-                && names(folder).chain(names(bytes(path))).all(|part| parts.next() == Some(part))
-        };
-        self.paths.iter().flat_map(|grant| &grant.spellings).any(begins)
-    }
-
-    fn better_of(&self, relative: Reading, absolute: Reading, request: &PathRequest<'_>) -> Choice {
-        // `.` and `/` are one name to a libc. Refusing it would leave no way to list either.
-        if names_in(bytes(request.path)) > 0
-            && let Err((a, b)) = clash(&relative, &absolute)
+        let (mut end, unvisited) = walk.run(request.follow);
+        let index = &policy.index;
+        let aliases = if from_root { &index.absolute_aliases } else { &index.relative_aliases };
+        // The folders in an alias need not exist on the host.
+        if matches!(end, End::Outside { exit: Exit::NeverInside, .. })
+            && aliases.has_within(request.path)
         {
-            return Choice::Ambiguous(a, b);
+            end = End::OnTheWay;
         }
-        let order = |it: &Reading| (self.rank(it, request), it.distance);
-        match order(&absolute) < order(&relative) {
-            true => Choice::Best(absolute, Some(relative)),
-            false => Choice::Best(relative, Some(absolute)),
-        }
+        let adds_slash = from_root && !request.path.has_root();
+        let misfit = Misfit { adds_slash, ..self.measure(&end, unvisited, matched) };
+        let is_renamed = matches!(route.alias, Some(Alias::Renamed(_)));
+        Reading { end, adds_slash, is_renamed, misfit }
     }
 
-    fn rank(&self, reading: &Reading, request: &PathRequest<'_>) -> Rank {
-        let place = match &reading.end {
-            End::Inside(place) => place,
-            // To a program that works in /tmp/job, a missing `tmp` must not seem to exist. But
-            // `realpath` looks at each folder of a path, without following links, and must find it.
-            End::OnTheWay
-                if reading.adds_slash
-                    && (request.follow || !request.operation.only_looks())
-                    && names_in(bytes(request.path)) == 1 =>
-            {
-                return Rank::TopLevelFolder;
-            }
-            End::OnTheWay => return Rank::OnTheWay,
-            End::Outside { exit: Exit::NeverInside, .. } => return Rank::Outside,
-            End::Outside { .. } | End::Excluded(_) => return Rank::Refused,
+    /// `unvisited` is how many names of the path came after the one at which the walk ended.
+    fn measure(&self, end: &End, unvisited: usize, matched: usize) -> Misfit {
+        let request = self.request;
+        let creates = request.operation.may_create();
+        let stopped = Misfit {
+            unfound: 1 + unvisited,
+            beyond_grant: self.length - matched,
+            ..Misfit::default()
         };
-        let is_granted = || self.grant_for(request.access, place).is_some();
-        match place.found {
-            Found::Unreachable(_) if request.operation.may_create() && is_granted() => {
-                Rank::CreatableLater
+        match end {
+            End::Inside(place) => {
+                let lacks_right = self.policy.grant_for(request.access, place).is_none();
+                let unfound = if place.stat().is_ok() { 0 } else { stopped.unfound };
+                Misfit { cannot_create: creates && lacks_right, unfound, lacks_right, ..stopped }
             }
-            Found::Unreachable(_) => Rank::Unreachable,
-            Found::Entry { stat: None, .. } if request.operation.may_create() && is_granted() => {
-                Rank::Creatable
+            // The folder is in no grant, so its own name does not count. It does for `lstat` and
+            // `readlink`, with which `realpath` checks each folder of a path.
+            End::OnTheWay => {
+                let own_name_counts = request.operation.only_looks() && !request.follow;
+                let beyond_grant = usize::from(!own_name_counts).min(self.length);
+                Misfit { cannot_create: creates, beyond_grant, ..stopped }
             }
-            Found::Entry { stat: None, .. } => Rank::Vacant,
-            _ if is_granted() => Rank::Exists,
-            _ => Rank::GrantedForLess,
+            End::Outside { exit: Exit::NeverInside, .. } => {
+                Misfit { cannot_create: creates, unfound: usize::MAX, ..stopped }
+            }
+            End::Outside { .. } | End::Excluded(_) => stopped,
         }
     }
-}
 
-/// How likely a reading is to be the one that was meant, likeliest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Exists,
-    Creatable,
-    Refused,
-    /// Its folder is missing. A guest that hears so may go on to make that.
-    CreatableLater,
-    GrantedForLess,
-    OnTheWay,
-    Vacant,
-    Unreachable,
-    TopLevelFolder,
-    Outside,
-}
-
-/// Fails with their real paths, if both readings name a file and the files differ.
-fn clash(a: &Reading, b: &Reading) -> Result<(), (PathBuf, PathBuf)> {
-    match (&a.end, &b.end) {
-        (End::Inside(a), End::Inside(b)) => match (a.stat(), b.stat()) {
-            (Ok(x), Ok(y)) if identity(x) != identity(y) => Err((a.real.clone(), b.real.clone())),
-            _ => Ok(()),
-        },
-        _ => Ok(()),
+    fn choose(mut self) -> Choice {
+        self.readings.sort_by_key(|reading| reading.misfit);
+        let mut readings = self.readings.into_iter();
+        let best = readings.next().expect("each path can be read by its text");
+        let mut other = None;
+        for reading in readings {
+            let is_from_elsewhere = reading.adds_slash != best.adds_slash;
+            // `.` and `/` are one name to a libc. Refusing it would leave no way to list either.
+            let may_clash = if is_from_elsewhere {
+                self.length > 0
+            } else {
+                reading.misfit.beyond_grant == best.misfit.beyond_grant
+            };
+            if may_clash && let Some((a, b)) = different_files(&best, &reading) {
+                return Choice::Ambiguous(a, b);
+            }
+            other = other.or(is_from_elsewhere.then_some(reading));
+        }
+        Choice::Best(best, other)
     }
 }
 
-impl<'a> Route<'a> {
-    fn plain(from: &'a Path, rest: &'a [u8]) -> Self {
-        Self { from, rest, renamed: None, distance: usize::MAX - 2 }
-    }
-
-    fn leads_like(&self, other: &Self) -> bool {
-        let whole = |route: &Self| names(bytes(route.from)).chain(names(route.rest));
-        let trimmed = |route: &Self| route.rest.strip_prefix(b"/").unwrap_or(route.rest);
-        let is_plainly_alike =
-            bytes(self.from) == bytes(other.from) && trimmed(self) == trimmed(other);
-        self.renamed.is_some() == other.renamed.is_some()
-            && (is_plainly_alike || whole(self).eq(whole(other)))
+impl Reading {
+    /// Where the call would act under this reading, if the file is there or may be created there.
+    pub fn usable_place(&self, request: &PathRequest<'_>) -> Option<&Place> {
+        let End::Inside(place) = &self.end else { return None };
+        let can_act = place.stat().is_ok() || place.is_vacant() && request.operation.may_create();
+        (can_act && !self.misfit.lacks_right).then_some(place)
     }
 }
 
-fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
-}
-
-pub(super) fn names_in(path: &[u8]) -> usize {
-    names(path).count()
+/// The real paths of the files that two readings name, if both exist and they differ.
+fn different_files(a: &Reading, b: &Reading) -> Option<(PathBuf, PathBuf)> {
+    let (a, b) = if a.adds_slash { (b, a) } else { (a, b) };
+    let (End::Inside(a), End::Inside(b)) = (&a.end, &b.end) else { return None };
+    (identity(a.stat().ok()?) != identity(b.stat().ok()?)).then(|| (a.real.clone(), b.real.clone()))
 }

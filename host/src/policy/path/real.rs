@@ -1,6 +1,27 @@
 //! Real paths: absolute, with no links and no `..`.
 
-use std::path::{Component, Path, PathBuf};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// Linux gives up on a path after following this many links.
+pub(super) const MAX_LINKS: usize = 40;
+
+/// Where a path of the host's leads, and how.
+pub(crate) struct Followed {
+    /// Its real path, as that would be if its missing folders were made.
+    pub real: PathBuf,
+    /// The links on the way, in the order in which they were followed.
+    pub links: Vec<Link>,
+}
+
+pub(crate) struct Link {
+    /// The real path of the link itself.
+    pub real: PathBuf,
+    #[expect(dead_code, reason = "the private view is about to use it")]
+    pub target: PathBuf,
+    /// The link's own path and the part of the path that came after it: one more name for the same file.
+    pub with_rest: PathBuf,
+}
 
 pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
     a.starts_with(b) || b.starts_with(a)
@@ -8,25 +29,29 @@ pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
 
 /// `path` with no links and no `..`, as it would be if its missing folders were made.
 pub(crate) fn real_path(path: &Path) -> PathBuf {
-    /// A link that leads nowhere is followed by its text. Linux gives up after this many.
-    const MAX_LINKS: u32 = 40;
-    fn resolve(path: &Path, links_left: &mut u32) -> PathBuf {
-        let mut real = PathBuf::new();
-        for part in path.components() {
-            if part == Component::ParentDir {
-                _ = real.pop()
-            } else {
-                real.push(part)
-            }
-            if *links_left > 0
+    path.canonicalize().unwrap_or_else(|_| follow_links(path).real)
+}
+
+/// Follows `path` with all of the host's rights. A link that leads nowhere is followed by its text.
+pub(crate) fn follow_links(path: &Path) -> Followed {
+    let backwards = |path: &Path| Vec::from_iter(path.iter().rev().map(OsString::from));
+    let mut pending = backwards(&std::path::absolute(path).unwrap_or_else(|_| path.into()));
+    let (mut real, mut links) = (PathBuf::new(), Vec::new());
+    while let Some(name) = pending.pop() {
+        if name == ".." {
+            real.pop();
+        } else if name != "." {
+            // Pushing the root, with which an absolute target begins, starts afresh.
+            real.push(name);
+            if links.len() < MAX_LINKS
                 && let Ok(target) = real.read_link()
             {
-                *links_left -= 1;
-                real = resolve(&real.with_file_name(target), links_left);
+                let with_rest = real.iter().chain(pending.iter().rev().map(|it| &**it)).collect();
+                pending.extend(backwards(&target));
+                links.push(Link { real: real.clone(), target, with_rest });
+                real.pop();
             }
         }
-        real
     }
-    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    absolute.canonicalize().unwrap_or_else(|_| resolve(&absolute, &mut { MAX_LINKS }))
+    Followed { real, links }
 }

@@ -13,12 +13,15 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, fstat, openat, readlinkat, statat};
 use rustix::io::{Errno, Result};
 
-use super::grant::{bytes, is_within, strip_name};
-use super::place::{Folder, Found, LOOK, Place, file_type, identity, pin_beneath};
-use crate::policy::{Access, PathGrant, Resolved};
+use super::excluded::Excluded;
+use super::grant::{bytes, is_within};
+use super::index::Alias;
+use super::place::{Folder, Found, LOOK, Place, file_type, pin_beneath};
+use super::real::MAX_LINKS;
+use super::tree::{after_names, names};
+use crate::policy::{PathGrant, Resolved};
 
-/// Linux's own limits.
-const MAX_LINKS: u32 = 40;
+/// Linux's own limit.
 const MAX_PATH: usize = 4096;
 /// Each `..` has the folders above it looked up again. This bounds the work for one path.
 const MAX_LOOKUPS: usize = 16_384;
@@ -40,19 +43,24 @@ pub(super) enum End {
 #[derive(Clone, PartialEq)]
 pub(super) enum Exit {
     NeverInside,
-    /// Each with the real path at which it was last inside.
+    /// By `..` from this real path.
     DotDot(PathBuf),
+    /// By the link at this real path.
     Link(PathBuf),
 }
 
 pub(super) struct Walk<'a> {
     policy: &'a Resolved,
+    excluded: &'a Arc<Excluded>,
+    /// Where the walk is.
     real: PathBuf,
     /// What is at `real`, if it is open.
     held: Option<Arc<OwnedFd>>,
     /// What is left to resolve is `path[done..]`.
     path: Vec<u8>,
     done: usize,
+    /// How many bytes at the end of `path` are still the guest's own, and not from a link's target.
+    own_bytes: usize,
     /// An open folder that the walk began at, with its real path.
     start: Option<(&'a Path, &'a Arc<OwnedFd>)>,
     /// The length of the real path that `..` may not climb out of.
@@ -60,49 +68,70 @@ pub(super) struct Walk<'a> {
     /// A grant with a new name is not known by its host path, except to links.
     sees_renamed: bool,
     exit: Exit,
-    links: u32,
+    links: usize,
     lookups: usize,
 }
 
 impl<'a> Walk<'a> {
     /// `from` is a real path.
-    pub fn new(policy: &'a Resolved, from: &Path, path: &[u8]) -> Self {
-        let mut walk = Self {
+    pub fn new(
+        policy: &'a Resolved,
+        excluded: &'a Arc<Excluded>,
+        from: &Path,
+        path: &[u8],
+    ) -> Self {
+        let mut walk = Self::unstarted(policy, excluded, path);
+        walk.restart(from, path);
+        walk
+    }
+
+    pub fn from_folder(
+        policy: &'a Resolved,
+        excluded: &'a Arc<Excluded>,
+        folder: &'a Folder,
+        path: &[u8],
+    ) -> Self {
+        let walk = Self::unstarted(policy, excluded, path).beneath(&folder.real, &folder.fd, path);
+        Self { sees_renamed: folder.sees_renamed, ..walk }
+    }
+
+    pub fn from_renamed(
+        policy: &'a Resolved,
+        excluded: &'a Arc<Excluded>,
+        grant: &'a PathGrant,
+        path: &[u8],
+    ) -> Self {
+        let walk = Self::unstarted(policy, excluded, path).beneath(&grant.real, &grant.held, path);
+        Self { sees_renamed: true, ..walk }
+    }
+
+    fn unstarted(policy: &'a Resolved, excluded: &'a Arc<Excluded>, path: &[u8]) -> Self {
+        Self {
             policy,
+            excluded,
             real: PathBuf::new(),
             held: None,
             path: Vec::new(),
             done: 0,
+            own_bytes: path.len(),
             start: None,
             floor: None,
             sees_renamed: false,
             exit: Exit::NeverInside,
             links: 0,
             lookups: 0,
-        };
-        walk.restart(from, path);
-        walk
-    }
-
-    pub fn from_folder(policy: &'a Resolved, folder: &'a Folder, path: &[u8]) -> Self {
-        Self {
-            sees_renamed: folder.sees_renamed,
-            ..Self::beneath(policy, &folder.real, &folder.fd, path)
         }
     }
 
-    pub fn from_renamed(policy: &'a Resolved, grant: &'a PathGrant, path: &[u8]) -> Self {
-        Self { sees_renamed: true, ..Self::beneath(policy, &grant.real, &grant.held, path) }
-    }
-
-    fn beneath(policy: &'a Resolved, real: &'a Path, fd: &'a Arc<OwnedFd>, path: &[u8]) -> Self {
+    /// Starts at the open folder `fd`, out of which `..` may not climb.
+    fn beneath(self, real: &'a Path, fd: &'a Arc<OwnedFd>, path: &[u8]) -> Self {
         Self {
             real: real.into(),
             held: Some(fd.clone()),
             path: path.into(),
             start: Some((real, fd)),
             floor: Some(bytes(real).len()),
-            ..Self::new(policy, Path::new("/"), b"")
+            ..self
         }
     }
 
@@ -118,35 +147,29 @@ impl<'a> Walk<'a> {
         self.held = anchor.map(|grant| grant.held.clone());
     }
 
-    fn grants(&self) -> impl Iterator<Item = &'a PathGrant> + Clone + use<'a> {
-        let sees_renamed = self.sees_renamed;
-        self.policy.paths.iter().filter(move |grant| sees_renamed || !grant.is_renamed)
-    }
-
-    /// The grant whose descriptor `real` is reached from: the deepest one that adds a right. Whoever
-    /// can rename things in a wider grant then cannot move them into a narrower one.
     fn anchor(&self, real: &Path) -> Option<&'a PathGrant> {
-        let depth = |grant: &PathGrant| bytes(&grant.real).len();
-        let covering = self.grants().filter(|grant| is_within(real, &grant.real));
-        let adds_a_right = |grant: &&PathGrant| {
-            !covering.clone().any(|it| depth(it) < depth(grant) && it.access.includes(grant.access))
-        };
-        covering.clone().filter(adds_a_right).max_by_key(|grant| depth(grant))
+        self.policy.anchor(real, self.sees_renamed)
     }
 
     fn leads_to_a_grant(&self) -> bool {
-        self.grants().any(|grant| is_within(&grant.real, &self.real))
+        self.policy.index.by_place(self.sees_renamed).has_within(&self.real)
     }
 
-    /// Resolves the path. Without `follow`, a link at its very end is the result.
-    pub fn run(mut self, follow: bool) -> End {
-        loop {
+    /// Resolves the path. Without `follow`, a link at its very end is the result. Also returns how many
+    /// of the path's names came after the one at which the walk ended.
+    pub fn run(mut self, follow: bool) -> (End, usize) {
+        let end = loop {
             match self.step(follow) {
-                Ok(Some(end)) => return end,
+                Ok(Some(end)) => break end,
                 Ok(None) => {}
-                Err(errno) => return self.unreachable(errno),
+                Err(errno) => break self.unreachable(errno),
             }
-        }
+        };
+        (end, names(&self.path[self.path.len() - self.own_bytes_left()..]).count())
+    }
+
+    fn own_bytes_left(&self) -> usize {
+        self.own_bytes.min(self.path.len() - self.done)
     }
 
     fn step(&mut self, follow: bool) -> Result<Option<End>> {
@@ -190,7 +213,7 @@ impl<'a> Walk<'a> {
         }
         let real: PathBuf = self.real.iter().chain(run).collect();
         let stays_in_grant = self.anchor(&real).is_some_and(|grant| grant.real == anchor.real);
-        if self.policy.exclusions.is_empty()
+        if self.excluded.is_empty()
             && stays_in_grant
             && let Some(folder) = &self.held
             && let Ok(folder) = pin_beneath(folder, run, OFlags::DIRECTORY)
@@ -242,7 +265,7 @@ impl<'a> Walk<'a> {
         if self.path[self.done..].iter().any(|&byte| byte != b'/') {
             return match openat(&folder, &name, LOOK | OFlags::DIRECTORY, Mode::empty()) {
                 Ok(next) => {
-                    if !self.policy.exclusions.is_empty() {
+                    if !self.excluded.is_empty() {
                         self.recognise(&fstat(&next)?);
                     }
                     self.held = Some(next.into());
@@ -272,6 +295,7 @@ impl<'a> Walk<'a> {
         if self.links > MAX_LINKS {
             return Err(Errno::LOOP);
         }
+        self.own_bytes = self.own_bytes_left();
         self.exit = Exit::Link(self.real.clone());
         (self.floor, self.sees_renamed) = (None, true);
         let path = [target.as_bytes(), &self.path[self.done..]].concat();
@@ -281,13 +305,12 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         // A grant may have been typed through links that lie outside every grant.
-        let typed = self.grants().filter(|grant| !grant.is_renamed).find_map(|grant| {
-            let mut other_names = grant.spellings.iter().filter(|name| **name != grant.real);
-            let rest =
-                other_names.find_map(|name| strip_name(&path, name).filter(|_| name.has_root()));
-            Some((&*grant.real, rest?))
+        let aliases = self.policy.index.absolute_aliases.along(Path::new(OsStr::from_bytes(&path)));
+        let typed = aliases.filter_map(|(depth, alias)| match alias {
+            Alias::Place(real) => Some((&**real, after_names(&path, depth))),
+            Alias::Renamed(_) => None,
         });
-        let (from, rest) = typed.unwrap_or((Path::new("/"), &path));
+        let (from, rest) = typed.last().unwrap_or((Path::new("/"), &path));
         self.start = None;
         self.restart(from, rest);
         Ok(())
@@ -318,17 +341,15 @@ impl<'a> Walk<'a> {
         if self.lookups > MAX_LOOKUPS { Err(Errno::LOOP) } else { Ok(()) }
     }
 
-    /// Takes a guarded file's own path, whatever name it was reached by.
+    /// Takes an excluded file's own name, whatever name it was reached by.
     fn recognise(&mut self, stat: &Stat) {
-        if !self.policy.guarded.is_empty()
-            && let Some(real) = self.policy.guarded.get(&identity(stat))
-        {
-            self.real.clone_from(real);
+        if let Some(name) = self.excluded.own_name(&self.real, stat) {
+            self.real = name.into();
         }
     }
 
     fn excluded(&self) -> Option<End> {
-        self.policy.exclusion_of(Access::Read, &self.real).map(|_| End::Excluded(self.real.clone()))
+        self.excluded.hides(&self.real).then(|| End::Excluded(self.real.clone()))
     }
 
     fn finish_here(&mut self, is_inside: bool) -> Result<End> {
@@ -347,9 +368,8 @@ impl<'a> Walk<'a> {
             found,
             real: std::mem::take(&mut self.real),
             must_be_folder: self.path.ends_with(b"/") && self.done < self.path.len(),
-            guarded: self.policy.guarded.clone(),
+            excluded: self.excluded.clone(),
             sees_renamed: self.sees_renamed,
-            approved_under: None,
         })
     }
 
@@ -369,14 +389,14 @@ impl<'a> Walk<'a> {
     }
 
     /// The rest cannot be looked up, so it is judged by its text.
-    fn unreachable(mut self, errno: Errno) -> End {
+    fn unreachable(&mut self, errno: Errno) -> End {
         let mut real = self.real.clone();
         for part in self.rest().filter(|_| self.fits()) {
             if part == Component::ParentDir { _ = real.pop() } else { real.push(part) }
         }
         let left_floor = self.floor.is_some_and(|floor| bytes(&real).len() < floor);
         if left_floor || self.anchor(&real).is_none() {
-            return End::Outside { host_path: Some(real), exit: Exit::DotDot(self.real) };
+            return End::Outside { host_path: Some(real), exit: Exit::DotDot(self.real.clone()) };
         }
         self.real = real;
         self.excluded().unwrap_or_else(|| self.inside(Found::Unreachable(errno)))

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::SFlag;
 
 use crate::base::{fd, text};
-use crate::policy::{Access, Origin, Policy, PolicyError, overlap, real_path};
+use crate::policy::path::real::Followed;
+use crate::policy::{Access, Origin, Policy, PolicyError, follow_links, overlap};
 
 impl Policy {
     /// Everything that the guest or one of its children can write, with the grant behind it.
@@ -30,14 +31,11 @@ impl Policy {
     /// `path`, or something beneath it. The path need not exist.
     pub fn write_grant_over(&self, path: impl AsRef<Path>) -> Option<String> {
         let path = self.0.cwd.join(path);
-        let real = real_path(&path);
+        let Followed { real, links } = follow_links(&path);
         // Each link on the way counts: whoever can replace it chooses where the path leads.
-        let folders: Vec<_> = path.ancestors().skip(1).map(real_path).collect();
-        let links = path.ancestors().zip(&folders).filter(|(step, _)| step.is_symlink());
-        let link_folders: Vec<_> = links.map(|(_, folder)| folder).collect();
         self.writable()
             .find(|(root, _)| {
-                overlap(root, &real) || link_folders.iter().any(|folder| folder.starts_with(root))
+                overlap(root, &real) || links.iter().any(|link| link.real.starts_with(root))
             })
             .map(|(_, origin)| origin.to_string())
     }
@@ -107,6 +105,7 @@ impl Policy {
                 ));
             }
         }
+        warnings.extend(grants.exclusions.iter().filter_map(|it| it.hard_link_warning()));
         warnings.extend(self.literal_star_warnings());
         if let Some(origin) = &grants.unconfined {
             warnings.push(format!(

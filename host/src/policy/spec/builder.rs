@@ -8,6 +8,7 @@ use super::origin::{Origin, PolicyError, Sources};
 use super::{Renaming, Spec, Variables};
 use crate::base::wording::Wording;
 use crate::policy::grant::resolve::Input;
+use crate::policy::path::index::shell_name_of;
 use crate::policy::{
     Access, Expectation, Limits, Policy, PrivateView, Request, Resolved, RunRule, Verdict,
 };
@@ -212,6 +213,7 @@ impl PolicyBuilder {
         })?;
         let mut resolved =
             Resolved { cwd: cwd.clone(), wording: self.wording, ..Resolved::default() };
+        resolved.shell_cwd = shell_name_of(&cwd);
         let mut folder_of_each_case = Vec::new();
         for path in self.files {
             let (spec, sources) = file::read(&path)?;

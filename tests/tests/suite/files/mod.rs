@@ -4,7 +4,9 @@ mod exclusions;
 mod limits;
 mod loader;
 mod meaning;
+mod mounts;
 mod preview1;
+mod replaced;
 mod resolver;
 mod seen;
 

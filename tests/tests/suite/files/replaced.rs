@@ -1,0 +1,76 @@
+//! What grants and exclusions mean after something outside has replaced a file, a link or a folder.
+
+use lockgate_tests::Dir;
+
+use super::GUESTS;
+
+/// What `guest` prints for `operations`, after the shell line `change` has run behind its back, and
+/// what Lockgate printed.
+fn after(dir: &Dir, guest: &str, flags: &str, change: &str, operations: &str) -> (String, String) {
+    let mut host = dir.start(&format!("run {flags} {guest} list . then pause then {operations}"));
+    host.paused();
+    dir.bash(change).ok();
+    host.resume();
+    let ran = host.finish();
+    (ran.ok().strip_prefix("ok\n").unwrap().into(), ran.stderr)
+}
+
+fn project() -> Dir {
+    let dir = Dir::new();
+    dir.file("real/env", "old").file("other/env", "other").file("a/b/key", "key").file("x", "x");
+    dir.link(".env", "real/env").link("cfg", "real");
+    dir
+}
+
+#[test]
+fn an_exclusion_holds_for_whatever_has_its_name_and_for_the_file_that_had_it() {
+    for (exclusion, change, attempts) in [
+        ("read .env", "sed -i s/old/new/ .env", &["read .env", "read real/env", "remove .env"][..]),
+        ("read .env", "ln -sfn other/env .env", &["read .env", "read other/env", "read real/env"]),
+        ("read cfg/env", "rm cfg; cp -r other cfg", &["read cfg/env", "rename cfg moved"]),
+        ("read cfg/env", "ln -sfn other cfg", &["read other/env", "remove cfg", "rename other o"]),
+        ("read a/b/key", "mv a old; cp -r old a", &["read a/b/key", "read old/b/key"]),
+        ("read a/b", "mv a/b moved", &["read moved/key", "mkdirs a/b"]),
+        ("read x", "echo new > t; mv t x; ln x second", &["read x", "read second"]),
+        ("write a/b", "mv a old; cp -r old a", &["write a/b/new x", "write old/b/key x"]),
+        ("write a/b/key", "rm -r a", &["symlink other a", "rename other a"]),
+        ("write cfg/env", "mkdir empty; ln -sfn empty cfg", &["write empty/env x"]),
+    ] {
+        for (guest, attempt) in GUESTS.iter().flat_map(|it| attempts.iter().map(move |a| (it, a))) {
+            let flags = format!("--allow-write . --deny-{exclusion}");
+            let operations = format!("{attempt} then write free x");
+            let (got, _) = after(&project(), guest, &flags, change, &operations);
+            assert_eq!(got, "PermissionDenied\nok\n", "{flags}: {change}; {attempt}");
+            let (control, _) = after(&project(), guest, "--allow-write .", change, attempt);
+            assert!(!control.contains("Denied") && !control.contains("NotFound"), "{attempt}");
+        }
+    }
+}
+
+#[test]
+fn the_files_beside_a_moved_exclusion_stay_themselves() {
+    let (flags, change) = ("--allow-write . --deny-read a/b/key", "mv a old; mkdir -p a/b a/c");
+    let operations = "write old/b/../mark x then list old then list a then list old/b";
+    assert_eq!(after(&project(), "@files", flags, change, operations).0, "ok\nb mark\nb c\n\n");
+}
+
+#[test]
+fn check_warns_of_an_excluded_file_with_several_links() {
+    let dir = project();
+    let warnings = || {
+        let ran = dir.lockgate("check --allow-read . --deny-read x --deny-write a");
+        (ran.ok() + &ran.stderr).matches("hard links").count()
+    };
+    assert_eq!(warnings(), 0);
+    dir.bash("ln x y").ok();
+    assert_eq!(warnings(), 1);
+}
+
+#[test]
+fn the_user_is_told_once_when_a_granted_file_has_been_replaced() {
+    let (change, reads) = ("printf new > t; mv t x", "read x then read x");
+    let (got, said) = after(&project(), "@files", "--allow-list . --allow-read x", change, reads);
+    assert_eq!((&*got, said.matches("x was replaced").count()), ("x\nx\n", 1), "{said}");
+    let control = after(&project(), "@files", "--allow-read .", change, reads);
+    assert_eq!(control, ("new\nnew\n".into(), String::new()));
+}
