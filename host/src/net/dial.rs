@@ -3,34 +3,36 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fmt, io};
 
-use tokio::net::TcpStream;
-
-use super::{private, resolve};
+use super::socket::Connection;
+use super::{LookupError, private, race, resolve};
 use crate::base::error::Error;
 use crate::gate::{Child, Gate};
-use crate::policy::net::{Destination, Host, LOCALHOST, LOOPBACK, canonical};
+use crate::policy::net::{Destination, Endpoint, Host, LOCALHOST, LOOPBACK, canonical};
 use crate::policy::{Decision, Request, Rule, Verdict};
-
-/// How long one of a name's addresses may take to answer while others are still untried.
-const PATIENCE_FOR_EACH: Duration = Duration::from_secs(5);
 
 /// Why there is no connection.
 #[derive(Debug)]
-pub(crate) enum Failure {
+pub(crate) enum DialError {
     Denied(Error),
-    Unresolved(io::Error),
+    Unresolved(LookupError),
     Unreachable(io::Error),
+    /// The server's certificate is not valid for its name.
+    #[cfg(feature = "http")]
+    Certificate(io::Error),
+    Tls(io::Error),
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for DialError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Denied(denial) => write!(f, "denied {denial}"),
             Self::Unresolved(error) => write!(f, "cannot resolve the name: {error}"),
             Self::Unreachable(error) => write!(f, "cannot connect: {error}"),
+            #[cfg(feature = "http")]
+            Self::Certificate(error) => write!(f, "cannot verify the server: {error}"),
+            Self::Tls(error) => write!(f, "cannot start TLS: {error}"),
         }
     }
 }
@@ -39,6 +41,7 @@ impl fmt::Display for Failure {
 #[derive(Clone)]
 pub(crate) struct Dialer {
     gate: Gate,
+    /// The child that asks, and the rule that it runs under. None if the guest itself asks.
     child: Option<(Arc<Rule>, Child)>,
 }
 
@@ -51,45 +54,38 @@ impl Dialer {
         Self { gate: gate.clone(), child: Some((rule.clone(), Child::new(rule, pid))) }
     }
 
-    /// Connects to the first of the host's permitted addresses that answers.
-    pub async fn connect(&self, host: &Host, port: u16) -> Result<TcpStream, Failure> {
-        self.permit(&Destination { host: host.clone(), port: Some(port) }).await?;
-        let addresses = match host {
-            Host::Address(address) => vec![*address],
-            Host::Name(name) => self.usable_addresses(name, Some(port)).await?,
+    /// Judges a connection, and makes it.
+    pub(super) async fn connect(&self, endpoint: &Endpoint) -> Result<Connection, DialError> {
+        self.permit(&endpoint.destination()).await?;
+        self.dial(endpoint).await
+    }
+
+    /// Connects to an endpoint that has been allowed. A private address behind its name has not.
+    pub(super) async fn dial(&self, endpoint: &Endpoint) -> Result<Connection, DialError> {
+        let Endpoint { ref host, port, is_absolute } = *endpoint;
+        let stream = match host {
+            Host::Address(address) => {
+                race::first_to_answer(&[*address], port, |_| async { Ok(()) }).await?
+            }
+            Host::Name(name) => {
+                let addresses = self.usable_addresses(name, Some(port), is_absolute).await?;
+                race::first_to_answer(&addresses, port, |it| self.permit_answer(name, it)).await?
+            }
         };
-        let mut failure = io::ErrorKind::NotFound.into();
-        for (index, &address) in addresses.iter().enumerate() {
-            let address = SocketAddr::new(address, port);
-            if let Host::Name(name) = host {
-                self.permit_answer(name, address).await?;
-            }
-            let is_last = index + 1 == addresses.len();
-            let patience = if is_last { Duration::MAX } else { PATIENCE_FOR_EACH };
-            match tokio::time::timeout(patience, TcpStream::connect(address)).await {
-                Ok(Ok(stream)) => {
-                    // What is written here has been buffered once already.
-                    let _ = stream.set_nodelay(true);
-                    return Ok(stream);
-                }
-                Ok(Err(error)) => failure = error,
-                Err(elapsed) => failure = elapsed.into(),
-            }
-        }
-        Err(Failure::Unreachable(failure))
+        Ok(Connection::plain(stream))
     }
 
     /// Resolves a name for a caller that will connect by address, through [`admit`](Self::admit).
-    pub async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>, Failure> {
+    pub async fn look_up(&self, name: &str, is_absolute: bool) -> Result<Vec<IpAddr>, DialError> {
         // `localhost` is sent to nobody, and a denial is more use once its port is known.
         if name != LOCALHOST {
             self.permit(&Destination::named(name, None)).await?;
         }
-        self.usable_addresses(name, None).await
+        self.usable_addresses(name, None, is_absolute).await
     }
 
     /// Decides on a connection to `address`, which the caller got by looking up each of `names`.
-    pub async fn admit(&self, address: SocketAddr, names: &[String]) -> Result<(), Failure> {
+    pub async fn admit(&self, address: SocketAddr, names: &[String]) -> Result<(), DialError> {
         let by_name = |name: &str| Destination::named(name, Some(address.port()));
         let name = match names.iter().find(|name| self.allows(&by_name(name))) {
             // A grant of one loopback address covers `localhost`, but not the other address.
@@ -103,13 +99,20 @@ impl Dialer {
         self.permit_answer(name, address).await
     }
 
-    /// Those that need no further grant. If there are none it is all of them, to be denied by name.
+    /// The addresses of `name` that need no further grant. If there are none, it returns them all, so
+    /// that the denial can name one.
     async fn usable_addresses(
         &self,
         name: &str,
         port: Option<u16>,
-    ) -> Result<Vec<IpAddr>, Failure> {
-        let all = resolve::addresses_of(name).await.map_err(Failure::Unresolved)?;
+        is_absolute: bool,
+    ) -> Result<Vec<IpAddr>, DialError> {
+        let is_absolute = is_absolute
+            || self
+                .gate
+                .policy()
+                .grants_only_absolute(self.rule(), &Destination::named(name, port));
+        let all = resolve::addresses_of(name, is_absolute).await.map_err(DialError::Unresolved)?;
         let usable = Vec::from_iter(all.iter().copied().filter(|&address| {
             private::sort_of(address).is_none() || self.allows(&Destination::at(address, port))
         }));
@@ -117,7 +120,7 @@ impl Dialer {
     }
 
     /// A private address is a request of its own, even when a granted name led to it.
-    async fn permit_answer(&self, name: &str, address: SocketAddr) -> Result<(), Failure> {
+    async fn permit_answer(&self, name: &str, address: SocketAddr) -> Result<(), DialError> {
         let Some(sort) = private::sort_of(address.ip()).filter(|_| name != LOCALHOST) else {
             return Ok(());
         };
@@ -128,7 +131,7 @@ impl Dialer {
         self.settle(&address.into(), decision).await
     }
 
-    async fn permit_address(&self, address: SocketAddr) -> Result<(), Failure> {
+    async fn permit_address(&self, address: SocketAddr) -> Result<(), DialError> {
         let mut decision = self.decide(&address.into());
         // A client that is given `localhost` tries both of its addresses. Where one is granted,
         // being refused the other is no news.
@@ -138,7 +141,7 @@ impl Dialer {
         self.settle(&address.into(), decision).await
     }
 
-    async fn permit(&self, destination: &Destination) -> Result<(), Failure> {
+    pub(super) async fn permit(&self, destination: &Destination) -> Result<(), DialError> {
         self.settle(destination, self.decide(destination)).await
     }
 
@@ -147,10 +150,14 @@ impl Dialer {
     }
 
     fn decide(&self, destination: &Destination) -> Decision {
-        self.gate.policy().decide_net(self.child.as_ref().map(|(rule, _)| &**rule), destination)
+        self.gate.policy().decide_net(self.rule(), destination)
     }
 
-    async fn settle(&self, destination: &Destination, decision: Decision) -> Result<(), Failure> {
+    fn rule(&self) -> Option<&Rule> {
+        self.child.as_ref().map(|(rule, _)| &**rule)
+    }
+
+    async fn settle(&self, destination: &Destination, decision: Decision) -> Result<(), DialError> {
         let request = Request::Net(destination.to_string());
         let settled = match &self.child {
             None => self.gate.settle(&request, decision).await,
@@ -161,6 +168,6 @@ impl Dialer {
                 self.gate.settle_for(child, &request, decision, may_approve).await
             }
         };
-        settled.map_err(Failure::Denied)
+        settled.map_err(DialError::Denied)
     }
 }

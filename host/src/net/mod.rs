@@ -3,11 +3,19 @@
 
 mod dial;
 mod egress;
+pub(crate) mod http;
 mod private;
 mod proxy;
-mod proxy_head;
-mod reactor;
+mod race;
+mod relay;
 mod resolve;
+mod slots;
+mod socket;
+#[cfg(feature = "http")]
+mod tls;
+#[cfg(feature = "http")]
+mod trust;
 
-pub(crate) use dial::{Dialer, Failure};
+pub(crate) use dial::{DialError, Dialer};
 pub(crate) use egress::{Egress, TeamNetwork};
+pub(crate) use resolve::LookupError;

@@ -2,7 +2,9 @@
 
 mod host;
 
-pub(crate) use host::{Destination, Host, LOCALHOST, LOOPBACK, Scope, canonical};
+pub(crate) use host::{
+    Destination, Endpoint, Host, LOCALHOST, LOOPBACK, Scope, WebOrigin, canonical, is_absolute,
+};
 
 use super::decide::Ruling;
 use super::{Decision, Origin, Policy, PolicyError, Resolved, Rule, Verdict};
@@ -70,6 +72,13 @@ impl Policy {
     /// The verdict for the guest or, with a `rule`, for that rule's children. It looks nothing up.
     pub(crate) fn decide_net(&self, rule: Option<&Rule>, destination: &Destination) -> Decision {
         self.0.destination(rule, destination)
+    }
+
+    /// Whether every grant that covers `name` writes it with a final dot. It must then be looked up
+    /// without the resolver's search domains, however the request wrote it.
+    pub(crate) fn grants_only_absolute(&self, rule: Option<&Rule>, name: &Destination) -> bool {
+        let mut covering = self.0.net_grants(rule).filter(|it| it.scope.covers(name)).peekable();
+        covering.peek().is_some() && covering.all(|grant| grant.scope.is_absolute)
     }
 
     pub(crate) fn grants_net_to(&self, rule: &Rule) -> bool {

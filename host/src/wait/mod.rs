@@ -5,6 +5,7 @@
 
 mod cancel;
 mod park;
+mod reactor;
 mod reason;
 
 use std::future::poll_fn;
@@ -19,6 +20,7 @@ use tokio::io::Interest;
 
 pub use cancel::CancelToken;
 pub(crate) use park::{SleepMeter, block_on, owns_thread};
+pub(crate) use reactor::Reactor;
 pub(crate) use reason::{on, take_abandoned, take_cancelled};
 
 use crate::base::error::{Result, fail};

@@ -12,8 +12,8 @@ use wasmtime_wasi::p2::{DynPollable, Network, Pollable, SocketResult, subscribe}
 use super::sockets::SocketsView;
 use super::task::Task;
 use crate::base::lock::lock;
-use crate::net::Failure;
-use crate::policy::net::{Host, canonical};
+use crate::net::{DialError, LookupError};
+use crate::policy::net::{Host, canonical, is_absolute};
 
 /// How many of one guest's lookups may be unanswered at once.
 pub(super) const MAX_LOOKUPS: u64 = 64;
@@ -35,7 +35,7 @@ impl Answers {
         answers.push_back((address, name.into()));
     }
 
-    /// The latest comes last.
+    /// The names whose lookups gave `address`, with the latest last.
     pub fn names_of(&self, address: IpAddr) -> Vec<String> {
         let answers = lock(&self.0);
         let matching = answers.iter().filter(|(known, _)| *known == canonical(address));
@@ -59,6 +59,7 @@ impl ip_name_lookup::Host for SocketsView<'_> {
         _: Resource<Network>,
         name: String,
     ) -> SocketResult<Resource<ResolveAddressStream>> {
+        let is_absolute = is_absolute(&name);
         let task = match Host::parse(&name).or(Err(ErrorCode::InvalidArgument))? {
             Host::Address(address) => Task::Done(Ok(vec![address].into_iter())),
             Host::Name(name) => {
@@ -68,16 +69,22 @@ impl ip_name_lookup::Host for SocketsView<'_> {
                 let answers = self.sockets.answers.clone();
                 Task::start(async move {
                     let _charge = charge;
-                    let found = dialer.look_up(&name).await.map_err(|failure| match failure {
-                        Failure::Denied(_) => ErrorCode::AccessDenied,
-                        _ => ErrorCode::NameUnresolvable,
-                    })?;
+                    let found = dialer.look_up(&name, is_absolute).await.map_err(error_code)?;
                     found.iter().for_each(|&address| answers.note(address, &name));
                     Ok(found.into_iter())
                 })
             }
         };
         Ok(Resource::new_own(self.table.push(Lookup(task))?.rep()))
+    }
+}
+
+fn error_code(error: DialError) -> ErrorCode {
+    match error {
+        DialError::Denied(_) => ErrorCode::AccessDenied,
+        DialError::Unresolved(LookupError::Temporary) => ErrorCode::TemporaryResolverFailure,
+        DialError::Unresolved(LookupError::Permanent) => ErrorCode::PermanentResolverFailure,
+        _ => ErrorCode::NameUnresolvable,
     }
 }
 

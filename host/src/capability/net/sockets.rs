@@ -29,7 +29,7 @@ const MAX_SOCKETS: usize = 128;
 
 pub(super) struct Sockets {
     wasi: WasiSocketsCtx,
-    /// Where in WASI's table the guest's sockets are, or were.
+    /// The places in WASI's table of the sockets that the guest made. Some may have been dropped.
     created: BTreeSet<u32>,
     pub dialer: Dialer,
     pub answers: Arc<Answers>,

@@ -61,6 +61,12 @@ impl Host {
     }
 }
 
+/// Whether `host` is a name that ends in a dot, to which a resolver may add no search domain.
+pub fn is_absolute(host: &str) -> bool {
+    host.len() <= MAX_TEXT_BYTES
+        && matches!(url::Host::parse(host), Ok(url::Host::Domain(name)) if name.ends_with('.'))
+}
+
 /// What a request names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
@@ -104,12 +110,51 @@ impl fmt::Display for Destination {
     }
 }
 
+/// Where to connect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub host: Host,
+    pub port: u16,
+    /// True if the name was written with a final dot. That changes the lookup, but no verdict.
+    pub is_absolute: bool,
+}
+
+impl Endpoint {
+    /// Reads `HOST:PORT`, or `HOST` alone if there is a `default_port`.
+    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
+        let Destination { host, port } = Destination::parse(text)?;
+        let port = port.or(default_port).ok_or("the port is missing")?;
+        Ok(Self { host, port, is_absolute: is_absolute(split_port(text)?.0) })
+    }
+
+    pub fn destination(&self) -> Destination {
+        Destination { host: self.host.clone(), port: Some(self.port) }
+    }
+}
+
+/// The scheme, host and port of an HTTP URL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WebOrigin {
+    /// True for `https`.
+    pub is_secure: bool,
+    pub endpoint: Endpoint,
+}
+
+impl WebOrigin {
+    pub fn parse(is_secure: bool, authority: &str) -> Result<Self, &'static str> {
+        let endpoint = Endpoint::parse(authority, Some(if is_secure { 443 } else { 80 }))?;
+        Ok(Self { is_secure, endpoint })
+    }
+}
+
 /// What a grant names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope {
     hosts: Hosts,
     /// None is every port.
     pub port: Option<u16>,
+    /// True if the name was written with a final dot.
+    pub is_absolute: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,6 +168,7 @@ enum Hosts {
 impl Scope {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let (hosts, port) = split_port(text)?;
+        let is_absolute = is_absolute(hosts.trim_start_matches("*."));
         let hosts = if let Some(parent) = hosts.strip_prefix("*.") {
             let Host::Name(parent) = Host::parse(parent)? else { return Err(BAD_HOST) };
             Hosts::EndingIn(format!(".{parent}"))
@@ -138,7 +184,7 @@ impl Scope {
                 Host::Address(address) => Hosts::Range(address.into()),
             }
         };
-        Ok(Self { hosts, port })
+        Ok(Self { hosts, port, is_absolute })
     }
 
     pub fn covers(&self, destination: &Destination) -> bool {

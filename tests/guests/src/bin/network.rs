@@ -1,7 +1,7 @@
 //! An ordinary client of `wasi:sockets` and `wasi:http`.
 
 use std::error::Error;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::net::{TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 
 use lockgate_test_guests::{arg, scenarios};
@@ -9,12 +9,28 @@ use wasip2::http::outgoing_handler::handle;
 use wasip2::http::types::{
     Fields, FutureIncomingResponse, Method, OutgoingBody, OutgoingRequest, RequestOptions, Scheme,
 };
+use wasip2::sockets::instance_network::instance_network;
+use wasip2::sockets::ip_name_lookup::resolve_addresses;
 use wasip2::sockets::network::{ErrorCode, IpAddressFamily};
 use wasip2::sockets::tcp_create_socket::create_tcp_socket;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-scenarios!(tcp, look_up, side_doors, get, post, impatient, hold_sockets, hold_requests, hoard);
+scenarios!(
+    tcp,
+    peer,
+    look_up,
+    resolve,
+    side_doors,
+    get,
+    send,
+    first_line,
+    post,
+    impatient,
+    hold_sockets,
+    hold_requests,
+    hoard
+);
 
 fn rest() -> impl Iterator<Item = String> {
     std::env::args().skip(2)
@@ -42,6 +58,23 @@ fn tcp() -> Result<()> {
     })
 }
 
+/// Whether a socket reports the address that it was asked to connect to.
+fn peer() -> Result<()> {
+    for_each_argument(|name| {
+        let address = name.to_socket_addrs()?.next().unwrap();
+        Ok((TcpStream::connect(address)?.peer_addr()? == address).to_string())
+    })
+}
+
+/// The C library merges WASI's errors, so this asks WASI itself.
+fn resolve() -> Result<()> {
+    for_each_argument(|name| {
+        let stream = resolve_addresses(&instance_network(), name)?;
+        stream.subscribe().block();
+        Ok(stream.resolve_next_address().map_or_else(|error| error.name(), |_| "found").into())
+    })
+}
+
 fn look_up() -> Result<()> {
     for_each_argument(|name| {
         let found = (name, 0).to_socket_addrs().map(|mut all| all.next().unwrap().ip());
@@ -60,9 +93,13 @@ fn side_doors() -> Result<()> {
 }
 
 fn request(url: &str) -> OutgoingRequest {
+    request_with(url, Fields::new())
+}
+
+fn request_with(url: &str, headers: Fields) -> OutgoingRequest {
     let (scheme, rest) = url.split_once("://").unwrap();
     let (authority, path) = rest.split_at(rest.find('/').unwrap());
-    let request = OutgoingRequest::new(Fields::new());
+    let request = OutgoingRequest::new(headers);
     request
         .set_scheme(Some(if scheme == "http" { &Scheme::Http } else { &Scheme::Https }))
         .unwrap();
@@ -85,6 +122,36 @@ fn text(future: FutureIncomingResponse) -> Result<String> {
 
 fn get() -> Result<()> {
     for_each_argument(|url| text(handle(request(url), None)?))
+}
+
+/// Each argument is `METHOD URL NAME:VALUE...`. It prints the status and the body.
+fn send() -> Result<()> {
+    for_each_argument(|line| {
+        let words = Vec::from_iter(line.split(' '));
+        let headers = Fields::new();
+        for (name, value) in words[2..].iter().filter_map(|word| word.split_once(':')) {
+            headers.append(name, value.as_bytes())?;
+        }
+        let request = request_with(words[1], headers);
+        request.set_method(&Method::Other(words[0].into())).unwrap();
+        let future = handle(request, None)?;
+        future.subscribe().block();
+        let response = future.get().unwrap().unwrap()?;
+        let body = response.consume().unwrap();
+        let text = io::read_to_string(body.stream().unwrap())?;
+        Ok(format!("{} {text}", response.status()))
+    })
+}
+
+/// The first line of a body that may never end.
+fn first_line() -> Result<()> {
+    for_each_argument(|url| {
+        let future = handle(request(url), None)?;
+        future.subscribe().block();
+        let body = future.get().unwrap().unwrap()?.consume().unwrap();
+        let line = io::BufReader::new(body.stream().unwrap()).lines().next();
+        Ok(line.unwrap()?)
+    })
 }
 
 fn post() -> Result<()> {

@@ -96,8 +96,8 @@ fn the_proxy_passes_messages_on_and_judges_each_request() {
     assert_eq!(shell(upload), "3000000");
     let both = shell("curl -s http://api.test:$GRANTED/ http://api.test:$NEIGHBOUR/");
     assert!(both.starts_with("hellolockgate: denied net api.test:"), "{both}");
-    let long = "curl -s -H \"A: $(printf %070000d 0)\" http://api.test:$GRANTED/";
-    assert!(shell(long).contains("at most 64 KiB"));
+    let long = "curl -sw %{http_code} -H \"A: $(printf %070000d 0)\" http://api.test:$GRANTED/";
+    assert_eq!(shell(long), "431");
     site.shell(&format!("{API} --timeout 1s"), "curl http://api.test:$GRANTED/stall").ends(124, "");
 }
 

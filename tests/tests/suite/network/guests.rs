@@ -90,7 +90,7 @@ fn only_granted_names_are_looked_up_and_each_once() {
     assert_eq!(site.lookups(), [""; 0]);
     assert_eq!(run("get http://API.test.:$GRANTED/").ok(), "hello\n");
     assert_eq!(run("tcp api.test:$GRANTED").ok(), "hello\n");
-    assert_eq!(site.lookups(), ["api.test"; 2]);
+    assert_eq!(site.lookups(), ["api.test.", "api.test"]);
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod children;
 mod embedding;
 mod guests;
 mod limits;
+mod lookups;
+mod proxy;
 pub mod server;
 mod tools;
 mod verdicts;

@@ -77,6 +77,30 @@ impl Drop for Server {
     }
 }
 
+/// Runs `script` for each connection to the port that it returns, until the tests end.
+pub fn scripted(script: impl Fn(&mut TcpStream) -> io::Result<()> + Send + Sync + 'static) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let script = Arc::new(script);
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let script = script.clone();
+            thread::spawn(move || script(&mut stream));
+        }
+    });
+    port
+}
+
+/// Reads the head of a message, and not a byte more.
+pub fn read_head(stream: &mut impl Read) -> io::Result<String> {
+    let (mut head, mut byte) = (String::new(), [0]);
+    while !head.ends_with("\r\n\r\n") {
+        stream.read_exact(&mut byte)?;
+        head.push(byte[0].into());
+    }
+    Ok(head)
+}
+
 fn serve(stream: TcpStream, root: PathBuf, tls: Option<Arc<ServerConfig>>) -> io::Result<()> {
     let mut first = [0];
     stream.peek(&mut first)?;
@@ -90,12 +114,7 @@ fn serve(stream: TcpStream, root: PathBuf, tls: Option<Arc<ServerConfig>>) -> io
 fn converse(stream: impl Read + Write, root: &Path) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            if stream.read_line(&mut head)? == 0 {
-                return Ok(());
-            }
-        }
+        let head = read_head(&mut stream)?;
         let received = skip_body(&mut stream, &head.to_lowercase())?;
         stream.get_mut().write_all(&respond(&head, received, root))?;
         stream.get_mut().flush()?;

@@ -3,7 +3,6 @@
 
 mod budget;
 mod send;
-mod tls;
 
 use std::sync::Arc;
 
@@ -20,11 +19,10 @@ use super::task::Task;
 use crate::base::quota::Quota;
 use crate::bind::Has;
 use crate::net::Dialer;
+use crate::net::http::MAX_HEADER_BYTES;
 
 /// A request counts from when it is sent until its response's body is finished or dropped.
 const MAX_REQUESTS: u64 = 128;
-/// For the headers or the trailers of one request or response.
-const MAX_HEADER_BYTES: usize = 64 << 10;
 /// The most that a guest may write to a body at once. The host buffers two such chunks.
 const CHUNK_BYTES: usize = 64 << 10;
 

@@ -9,25 +9,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
-use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{Request, Response};
-use tokio::io::{AsyncRead, AsyncWrite};
+use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, Sleep, sleep, timeout};
-use wasmtime_wasi_http::io::TokioIo;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody};
 
-use super::{Driver, MAX_HEADER_BYTES, tls};
+use super::{CHUNK_BYTES, Driver};
 use crate::base::quota::Charge;
-use crate::net::{Dialer, Failure};
-use crate::policy::net::Destination;
+use crate::net::{DialError, Dialer, LookupError, http};
 
-const MAX_HEADERS: usize = 128;
 /// For each of the three waits, unless the guest chooses another time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub(super) async fn send(
     dialer: Dialer,
@@ -35,20 +27,15 @@ pub(super) async fn send(
     options: RequestOptions,
     charge: Charge,
 ) -> Result<(Response<WasiBody>, Driver), Error> {
-    let uri = request.uri().clone();
-    let connecting = connect(&dialer, &uri);
-    let stream = timeout(options.connect_timeout.unwrap_or(DEFAULT_TIMEOUT), connecting)
+    let origin = http::origin_of(request.uri()).or(Err(Error::HttpRequestUriInvalid))?;
+    let connecting = async { dialer.open(&dialer.route(origin, &mut request).await?).await };
+    let server = timeout(options.connect_timeout.unwrap_or(DEFAULT_TIMEOUT), connecting)
         .await
-        .or(Err(Error::ConnectionTimeout))??;
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
-        .max_buf_size(MAX_HEADER_BYTES)
-        .max_headers(MAX_HEADERS)
-        .handshake(TokioIo::new(stream))
-        .await?;
+        .or(Err(Error::ConnectionTimeout))?
+        .map_err(error_code)?;
+    let (mut sender, connection) =
+        http::client().max_buf_size(CHUNK_BYTES).handshake(TokioIo::new(server.stream)).await?;
 
-    // Only a proxy is sent the whole URL.
-    let path = uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-    *request.uri_mut() = path.into();
     let patience = options.first_byte_timeout.unwrap_or(DEFAULT_TIMEOUT);
     let mut answer = pin!(timeout(patience, sender.send_request(request)));
     let mut connection = Some(Box::pin(connection));
@@ -77,22 +64,19 @@ pub(super) async fn send(
     Ok((response, Box::new(driver)))
 }
 
-async fn connect(dialer: &Dialer, uri: &hyper::Uri) -> Result<Box<dyn Stream>, Error> {
-    let authority = uri.authority().ok_or(Error::HttpRequestUriInvalid)?;
-    let Destination { host, port } =
-        Destination::parse(authority.as_str()).or(Err(Error::HttpRequestUriInvalid))?;
-    let is_secure = uri.scheme() == Some(&Scheme::HTTPS);
-    let port = port.unwrap_or(if is_secure { 443 } else { 80 });
-    let stream = dialer.connect(&host, port).await.map_err(|failure| match failure {
-        Failure::Denied(_) => Error::HttpRequestDenied,
-        Failure::Unresolved(_) => Error::DnsError { rcode: None, info_code: None },
-        Failure::Unreachable(error) => match error.kind() {
+fn error_code(error: DialError) -> Error {
+    match error {
+        DialError::Denied(_) => Error::HttpRequestDenied,
+        DialError::Unresolved(LookupError::Temporary) => Error::DnsTimeout,
+        DialError::Unresolved(_) => Error::DnsError { rcode: None, info_code: None },
+        DialError::Unreachable(error) => match error.kind() {
             io::ErrorKind::ConnectionRefused => Error::ConnectionRefused,
             io::ErrorKind::TimedOut => Error::ConnectionTimeout,
             _ => Error::DestinationUnavailable,
         },
-    })?;
-    Ok(if is_secure { Box::new(tls::handshake(&host, stream).await?) } else { Box::new(stream) })
+        DialError::Certificate(_) => Error::TlsCertificateError,
+        DialError::Tls(_) => Error::TlsProtocolError,
+    }
 }
 
 /// A response's body, which fails if the guest waits longer than `patience` for its next part.

@@ -1,30 +1,21 @@
-//! The thread that makes and relays children's connections, so that a slow one holds up nobody.
+//! A thread that drives sockets and timers for code that has no runtime of its own.
 
 use std::io;
-use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 
 use tokio::runtime::{Builder, Handle};
 
-use crate::base::lock::lock;
-use crate::wait::CancelToken;
+use super::CancelToken;
 
-pub(super) struct Reactor {
+/// Dropping it drops its tasks, and ends the thread.
+pub(crate) struct Reactor {
     pub tasks: Handle,
     stop: CancelToken,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Reactor {
-    /// The team's reactor, which runs for as long as somebody holds it.
-    pub fn of(slot: &Mutex<Weak<Self>>) -> io::Result<Arc<Self>> {
-        let mut slot = lock(slot);
-        let reactor = slot.upgrade().map_or_else(|| Self::start().map(Arc::new), Ok)?;
-        *slot = Arc::downgrade(&reactor);
-        Ok(reactor)
-    }
-
-    fn start() -> io::Result<Self> {
+    pub fn start(thread_name: &str) -> io::Result<Self> {
         let (report, readiness) = std::sync::mpsc::channel();
         let stop = CancelToken::new();
         let stopped = stop.clone();
@@ -37,19 +28,22 @@ impl Reactor {
             }
             Err(error) => drop(report.send(Err(error))),
         };
-        let thread = thread::Builder::new().name("lockgate-net".into()).spawn(work)?;
+        let thread = thread::Builder::new().name(thread_name.into()).spawn(work)?;
         let tasks = readiness.recv().map_err(io::Error::other)??;
         Ok(Self { tasks, stop, thread: Some(thread) })
+    }
+
+    /// Whether the caller is one of this reactor's tasks, and so must not block on another.
+    pub fn is_current(&self) -> bool {
+        self.thread.as_ref().is_some_and(|own| own.thread().id() == thread::current().id())
     }
 }
 
 impl Drop for Reactor {
     fn drop(&mut self) {
         self.stop.cancel();
-        // One of its own tasks may have been the last holder.
-        let others = self.thread.take().filter(|it| it.thread().id() != thread::current().id());
-        if let Some(thread) = others {
-            let _ = thread.join();
+        if !self.is_current() {
+            self.thread.take().map(JoinHandle::join);
         }
     }
 }

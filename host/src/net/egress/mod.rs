@@ -1,54 +1,35 @@
 //! Children's way out. A child never connects by itself: the broker hands each `connect` to this, and
 //! swaps the child's socket for the one that comes back.
 
+mod tasks;
+
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::reactor::Reactor;
+use super::socket::Connection;
 use super::{Dialer, proxy};
 use crate::base::error::{Doing, Result};
-use crate::base::quota::Quota;
 use crate::gate::Gate;
 use crate::policy::Rule;
 use crate::policy::net::{Destination, canonical};
-use crate::wait::{self, CancelToken};
+use tasks::Tasks;
+pub(crate) use tasks::TeamNetwork;
 
 /// Where children are told that the proxy is. Nothing listens there: `connect` recognises it.
 const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 76, 71, 1)), 3128);
 /// These go direct, so that a child can still reach a server of its own in the private view.
 const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
-/// The connections that the host is making or relaying for one team's children. A finished direct
-/// connection belongs to the child alone, and counts against its own limit on open files.
-const MAX_CONNECTIONS: u64 = 256;
-/// How soon a connection is given up after the process that wanted it has been killed.
-const CHECK_INTERVAL: Duration = Duration::from_millis(50);
-
-/// What the children of a whole team share.
-pub(crate) struct TeamNetwork {
-    connections: Arc<Quota>,
-    reactor: Mutex<Weak<Reactor>>,
-}
-
-impl Default for TeamNetwork {
-    fn default() -> Self {
-        Self { connections: Quota::new(MAX_CONNECTIONS), reactor: Mutex::default() }
-    }
-}
 
 /// The network of one rule's children. Dropping it ends their proxied connections.
 pub(crate) struct Egress {
     gate: Gate,
     rule: Arc<Rule>,
-    connections: Arc<Quota>,
-    dropped: CancelToken,
-    reactor: Arc<Reactor>,
+    tasks: Tasks,
 }
 
 impl Egress {
@@ -65,14 +46,8 @@ impl Egress {
         if !is_needed || rule.network || !policy.confines_children() {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Self {
-            gate: gate.clone(),
-            rule: rule.clone(),
-            connections: team.connections.clone(),
-            dropped: CancelToken::new(),
-            reactor: Reactor::of(&team.reactor)
-                .doing("cannot start the thread for children's network")?,
-        })))
+        let tasks = Tasks::new(team).doing("cannot start the thread for children's network")?;
+        Ok(Some(Arc::new(Self { gate: gate.clone(), rule: rule.clone(), tasks })))
     }
 
     /// The variables that lead programs to the proxy, which sees the names that they ask for.
@@ -87,42 +62,24 @@ impl Egress {
     pub fn connect_for(
         &self,
         pid: u32,
-        address: SocketAddr,
+        asked: SocketAddr,
         is_wanted: impl Fn() -> bool,
     ) -> Result<OwnedFd, Errno> {
-        let charge = self.connections.charge(1).ok_or(Errno::ENOBUFS)?;
         let dialer = Dialer::for_child(&self.gate, &self.rule, pid);
-        let (reply, answer) = mpsc::channel();
-        let work = async move {
-            let (theirs, ours) = match open(&dialer, address).await {
-                Ok(ends) => ends,
-                Err(error) => return drop(reply.send(Err(error))),
-            };
-            let _proxied_charge = ours.is_some().then_some(charge);
-            if let (Ok(()), Some(ours)) = (reply.send(theirs.into_std()), ours) {
-                proxy::serve(ours, &dialer).await;
-            }
-        };
-        let dropped = self.dropped.clone();
-        let task =
-            self.reactor.tasks.spawn(async move { wait::unless(dropped.cancelled(), work).await });
-        loop {
-            match answer.recv_timeout(CHECK_INTERVAL) {
-                Ok(Ok(socket)) => return Ok(socket.into()),
-                Ok(Err(error)) => return Err(Errno::try_from(error).unwrap_or(Errno::EIO)),
-                Err(RecvTimeoutError::Timeout) if is_wanted() => {}
-                Err(_) => {
-                    task.abort();
-                    return Err(Errno::ECONNABORTED);
+        let lease = self.tasks.lease();
+        let opening = async move {
+            let lease = lease.await.ok_or(Errno::ENOBUFS)?;
+            let (theirs, ours) = open(&dialer, asked).await?;
+            let serving = async move {
+                if let Some(ours) = ours {
+                    proxy::serve(Connection::plain(ours), dialer, &lease).await;
                 }
-            }
-        }
-    }
-}
-
-impl Drop for Egress {
-    fn drop(&mut self) {
-        self.dropped.cancel();
+            };
+            Ok((theirs.into_std()?, serving))
+        };
+        let (theirs, serving) = self.tasks.wait_for(opening, is_wanted)?;
+        self.tasks.spawn(serving);
+        Ok(theirs.into())
     }
 }
 
@@ -161,7 +118,6 @@ async fn loopback_pair(asked: SocketAddr) -> io::Result<(TcpStream, TcpStream)> 
     loop {
         let (ours, peer) = listener.accept().await?;
         if Destination::from(peer) == expected {
-            ours.set_nodelay(true)?;
             return Ok((theirs, ours));
         }
     }

@@ -1,0 +1,111 @@
+//! Runs one jail's connections on the team's network thread, so that a slow one holds up nobody.
+
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use nix::errno::Errno;
+
+use crate::base::lock::lock;
+use crate::net::relay::Lease;
+use crate::net::slots::Slots;
+use crate::wait::{self, CancelToken, Reactor};
+
+/// The connections that the host is making or relaying for one team's children.
+const MAX_CONNECTIONS: usize = 256;
+/// How soon a connection is given up after the process that wanted it has been killed.
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// How long the last bytes that children sent may take to be passed on once the jail has ended.
+const LAST_DELIVERY: Duration = Duration::from_secs(1);
+
+/// What the children of a whole team share.
+pub(crate) struct TeamNetwork {
+    slots: Arc<Slots>,
+    /// The thread runs for as long as some jail needs it.
+    reactor: Mutex<Weak<Reactor>>,
+}
+
+impl Default for TeamNetwork {
+    fn default() -> Self {
+        Self { slots: Slots::new(MAX_CONNECTIONS), reactor: Mutex::default() }
+    }
+}
+
+/// Dropping it ends the tasks.
+pub(super) struct Tasks {
+    slots: Arc<Slots>,
+    jail_ended: CancelToken,
+    /// Each task holds a clone, so that `all_ended` disconnects when the last one ends.
+    running: Option<mpsc::Sender<()>>,
+    all_ended: Mutex<mpsc::Receiver<()>>,
+    reactor: Arc<Reactor>,
+}
+
+impl Tasks {
+    pub fn new(team: &TeamNetwork) -> io::Result<Self> {
+        let mut shared = lock(&team.reactor);
+        let start = || Reactor::start("lockgate-net").map(Arc::new);
+        let reactor = shared.upgrade().map_or_else(start, Ok)?;
+        *shared = Arc::downgrade(&reactor);
+        let (running, all_ended) = mpsc::channel();
+        Ok(Self {
+            slots: team.slots.clone(),
+            jail_ended: CancelToken::new(),
+            running: Some(running),
+            all_ended: all_ended.into(),
+            reactor,
+        })
+    }
+
+    /// The right to one more connection, or none if the team has as many as it may.
+    pub fn lease(&self) -> impl Future<Output = Option<Lease>> + Send + use<> {
+        let (slots, client_ended) = (self.slots.clone(), self.jail_ended.clone());
+        async move { Some(Lease { slot: slots.take().await?, client_ended }) }
+    }
+
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let (running, jail_ended) = (self.running.clone(), self.jail_ended.clone());
+        self.reactor.tasks.spawn(async move {
+            let too_late = async {
+                jail_ended.cancelled().await;
+                tokio::time::sleep(LAST_DELIVERY).await;
+            };
+            wait::unless(too_late, work).await;
+            drop(running);
+        });
+    }
+
+    /// Blocks until `work` is done, or until `is_wanted` turns false.
+    pub fn wait_for<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = io::Result<T>> + Send + 'static,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<T, Errno> {
+        let (reply, answer) = mpsc::channel();
+        let task = self.reactor.tasks.spawn(async move { drop(reply.send(work.await)) });
+        loop {
+            match answer.recv_timeout(CHECK_INTERVAL) {
+                Ok(result) => {
+                    return result.map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO));
+                }
+                Err(RecvTimeoutError::Timeout) if is_wanted() => {}
+                Err(_) => {
+                    task.abort();
+                    return Err(Errno::ECONNABORTED);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Tasks {
+    fn drop(&mut self) {
+        self.jail_ended.cancel();
+        self.running = None;
+        // The process may be about to exit, and what a child wrote last must still arrive.
+        if !self.reactor.is_current() {
+            let _ = lock(&self.all_ended).recv_timeout(LAST_DELIVERY);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What RFC 9110, section 7.6, has a proxy change in the messages that it passes on.
+
+use hyper::header::{
+    CONNECTION, HOST, HeaderMap, HeaderName, HeaderValue, MAX_FORWARDS, TE, UPGRADE, VIA,
+};
+use hyper::{Method, Request, Response, Version};
+
+/// These concern one connection only. `Transfer-Encoding` does too, but hyper frames each body anew
+/// and needs that header to name any other coding.
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "upgrade",
+];
+
+/// RFC 9112, section 3.2.
+pub fn check_host<B>(request: &Request<B>) -> Result<(), &'static str> {
+    match request.headers().get_all(HOST).iter().count() {
+        1 => Ok(()),
+        0 if request.version() == Version::HTTP_10 => Ok(()),
+        _ => Err("a request needs exactly one Host header"),
+    }
+}
+
+/// Lowers `Max-Forwards`. True if the request may go no further.
+pub fn count_hop<B>(request: &mut Request<B>) -> bool {
+    let counts = matches!(*request.method(), Method::TRACE | Method::OPTIONS);
+    let Some(value) = request.headers_mut().get_mut(MAX_FORWARDS).filter(|_| counts) else {
+        return false;
+    };
+    match value.to_str().ok().and_then(|text| text.parse::<u64>().ok()) {
+        Some(0) => return true,
+        Some(hops) => *value = (hops - 1).into(),
+        None => {}
+    }
+    false
+}
+
+/// Prepares a request for the next connection. True if it asks for an upgrade, which is passed on.
+pub fn strip_request<B>(request: &mut Request<B>) -> bool {
+    let can_upgrade = std::mem::take(request.version_mut()) == Version::HTTP_11;
+    let headers = request.headers_mut();
+    let wants_upgrade =
+        can_upgrade && headers.contains_key(UPGRADE) && lists(headers, CONNECTION, "upgrade");
+    let takes_trailers = lists(headers, TE, "trailers");
+    strip(headers, wants_upgrade);
+    if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.append(CONNECTION, HeaderValue::from_static("TE"));
+    }
+    wants_upgrade
+}
+
+pub fn strip_response<B>(response: &mut Response<B>, has_upgraded: bool) {
+    *response.version_mut() = Version::HTTP_11;
+    strip(response.headers_mut(), has_upgraded);
+}
+
+/// `received` is the version in which the message arrived.
+pub fn add_via(headers: &mut HeaderMap, received: Version) {
+    let entry = if received == Version::HTTP_10 { "1.0 lockgate" } else { "1.1 lockgate" };
+    headers.append(VIA, HeaderValue::from_static(entry));
+}
+
+fn strip(headers: &mut HeaderMap, keeps_upgrade: bool) {
+    let named = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let named = Vec::from_iter(named);
+    for name in named.into_iter().chain(HOP_BY_HOP.map(HeaderName::from_static)) {
+        if !(keeps_upgrade && name == UPGRADE) {
+            headers.remove(name);
+        }
+    }
+    if keeps_upgrade {
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+}
+
+fn lists(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
+    items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
+}
+
+/// The items of a header that is a list with commas, from all of its lines.
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
