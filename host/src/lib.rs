@@ -28,6 +28,7 @@ mod base;
 mod bind;
 mod capability;
 mod children;
+mod collective;
 mod confine;
 mod embed;
 mod gate;
@@ -40,6 +41,7 @@ mod policy;
 mod preview1;
 mod process;
 mod runtime;
+mod scope;
 mod stdio;
 mod sync;
 mod team;
@@ -50,6 +52,7 @@ pub use {wasmtime, wasmtime_wasi};
 
 pub use base::error::{Error, ErrorKind};
 pub use base::status::ExitStatus;
+pub use collective::{MpiJob, Node};
 pub use confine::{ChildTrial, Confinement};
 pub use embed::{
     CtxBuilder, Interface, LockgateCtx, LockgateCtxView, LockgateView, WIT_FILES,
@@ -65,10 +68,11 @@ pub use policy::{
     RunRule, Verdict,
 };
 pub use runtime::{
-    Activity, Guest, Import, Inspection, LoadError, Outcome, Report, Run, RunError, Runtime,
-    RuntimeBuilder, StoreData, WorkerStats,
+    Activity, Guest, Import, Inspection, LoadError, Outcome, Report, Run, Runtime, RuntimeBuilder,
+    StoreData, WorkerStats,
 };
+pub use scope::RunError;
 pub use stdio::{Input, Output};
 pub use sync::{Barrier, Blob, BlobWriter, Channel, Counter, Member};
-pub use team::{MpiJob, Node, Team};
+pub use team::Team;
 pub use wait::CancelToken;

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
 use wasmtime::component::ResourceTable;
 
 use super::handles::Handles;
 use crate::base::quota::Quota;
 use crate::base::usage::Usage;
+use crate::collective::Node;
 use crate::gate::Gate;
 use crate::memory::Mappings;
 use crate::stdio::Stdio;
 use crate::sync::Member;
-use crate::team::{Node, Team};
+use crate::team::Team;
 use crate::wait::CancelToken;
 
 /// One guest's circumstances. Each capability copies what it needs into its own state.
@@ -37,6 +39,9 @@ pub(crate) struct Common {
     /// None where guest memory could be moved or reused, so that nothing may be mapped into it.
     pub mappings: Option<Mappings>,
     pub usage: Arc<Usage>,
+    /// The runtime in which a parked thread waits for WASI's streams. With none, it uses the thread's
+    /// own, or else wasmtime-wasi's.
+    pub tokio: Option<Handle>,
 }
 
 /// What a host function works on: its own capability's state `S`, and the common part.
@@ -47,6 +52,7 @@ pub(crate) struct View<'a, S> {
     pub cancel: &'a CancelToken,
     pub mappings: &'a mut Option<Mappings>,
     pub usage: &'a Arc<Usage>,
+    pub tokio: &'a Option<Handle>,
     /// WASI's table, for pollables and streams.
     pub table: &'a mut ResourceTable,
 }
@@ -65,6 +71,7 @@ impl Common {
             cancel: setup.cancel.clone(),
             mappings: None,
             usage: setup.usage.clone(),
+            tokio: None,
         }
     }
 
@@ -74,8 +81,8 @@ impl Common {
         state: &'a mut S,
         table: &'a mut ResourceTable,
     ) -> View<'a, S> {
-        let Self { handles, gate, cancel, mappings, usage } = self;
-        View { state, handles, gate, cancel, mappings, usage, table }
+        let Self { handles, gate, cancel, mappings, usage, tokio } = self;
+        View { state, handles, gate, cancel, mappings, usage, tokio, table }
     }
 }
 
@@ -83,14 +90,23 @@ impl<'a, S> View<'a, S> {
     /// A view to pass on, after which this one can be used again.
     #[inline]
     pub fn reborrow(&mut self) -> View<'_, S> {
-        let Self { state, handles, gate, cancel, mappings, usage, table } = self;
-        View { state, handles, gate, cancel, mappings, usage, table }
+        let Self { state, handles, gate, cancel, mappings, usage, tokio, table } = self;
+        View { state, handles, gate, cancel, mappings, usage, tokio, table }
     }
 
     #[inline]
     pub fn without_state(self) -> View<'a, ()> {
-        let Self { state: _, handles, gate, cancel, mappings, usage, table } = self;
+        let Self { state: _, handles, gate, cancel, mappings, usage, tokio, table } = self;
         // A box of nothing allocates nothing.
-        View { state: Box::leak(Box::new(())), handles, gate, cancel, mappings, usage, table }
+        View {
+            state: Box::leak(Box::new(())),
+            handles,
+            gate,
+            cancel,
+            mappings,
+            usage,
+            tokio,
+            table,
+        }
     }
 }

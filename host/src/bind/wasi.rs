@@ -71,6 +71,7 @@ impl<'a, T: Has<S>, S: Send + 'static> WasiBinder<'a, T, S> {
         match self.waiting {
             Waiting::ParkThread => self.instance.func_wrap(name, move |mut store, params| {
                 let host = store.data_mut().view();
+                let _tokio = host.tokio.as_ref().map(tokio::runtime::Handle::enter);
                 let work = host.cancel.guard(function(host, params));
                 // An embedder's own streams may use tokio, as wasmtime-wasi's sync linker lets them.
                 let output = with_ambient_tokio_runtime(|| wait::block_on(work));

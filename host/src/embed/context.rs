@@ -1,20 +1,17 @@
 //! One guest's state, and how an embedder's store offers it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::WasiCtxBuilder;
 
 use super::capabilities::States;
-use super::options::{GuestOptions, guest_option_methods};
 use crate::base::error::Result;
-use crate::base::quota::Quota;
 use crate::bind::{Common, Setup};
 use crate::capability::files;
-use crate::gate::{Approvals, Auditor, Gate};
 use crate::policy::Policy;
-use crate::stdio::{Stdio, WorkerOutput};
+use crate::scope::{Options, Scope, guest_option_methods};
+use crate::stdio::{Input, Stdio, WorkerOutput};
 use crate::sync::Member;
 use crate::team::Team;
 
@@ -45,13 +42,36 @@ pub struct LockgateCtx {
 impl LockgateCtx {
     /// A builder for a guest under `policy`: alone in its team, with empty stdin and discarded output.
     pub fn builder(policy: &Policy) -> CtxBuilder {
-        CtxBuilder {
-            policy: policy.clone(),
-            place: None,
-            child_quota: Quota::new(policy.limits().children.into()),
-            protected: policy.mapped_roots().map(|(root, _)| root.to_owned()).collect(),
-            options: GuestOptions::default(),
-        }
+        CtxBuilder { policy: policy.clone(), place: None, options: Options::default() }
+    }
+
+    /// Joins the scope's team as `worker`, under the scope's policy with this index.
+    pub(crate) fn new(scope: &Scope, policy: usize, worker: u32, stdin: Input) -> Result<Self> {
+        let Scope { options, team, .. } = scope;
+        let whole_lines = team.objects.workers() > 1;
+        let setup = Setup {
+            member: team.objects.join_as_worker(worker)?,
+            gate: scope.gate(policy, worker),
+            cancel: scope.stop.clone(),
+            usage: Arc::default(),
+            stdio: Stdio {
+                stdin,
+                stdout: WorkerOutput::new(options.stdout.clone(), whole_lines),
+                stderr: WorkerOutput::new(options.stderr.clone(), whole_lines),
+            },
+            team: team.clone(),
+            child_quota: scope.child_quotas[policy].clone(),
+            worker,
+            node: options.node,
+            watch_children: options.watch_children,
+        };
+        Ok(Self {
+            common: Common::new(&setup),
+            states: States::new(&setup),
+            stdio: setup.stdio,
+            member: setup.member,
+            worker,
+        })
     }
 
     /// Gives WASI the policy's folders and variables, and the streams that children inherit.
@@ -83,13 +103,10 @@ impl LockgateCtx {
 /// Sets up a [`LockgateCtx`].
 #[must_use]
 pub struct CtxBuilder {
-    pub(crate) policy: Policy,
-    /// The team, and the index in it.
-    pub(crate) place: Option<(Team, u32)>,
-    /// Shared by the workers of one component.
-    pub(crate) child_quota: Arc<Quota>,
-    pub(crate) protected: Arc<[PathBuf]>,
-    pub(crate) options: GuestOptions,
+    policy: Policy,
+    /// The team to join, and the guest's index in it.
+    place: Option<(Team, u32)>,
+    options: Options,
 }
 
 impl CtxBuilder {
@@ -103,48 +120,8 @@ impl CtxBuilder {
 
     /// Fails if the team has no such worker, or that worker has already joined.
     pub fn build(self) -> Result<LockgateCtx> {
-        let GuestOptions {
-            stdin,
-            stdout,
-            stderr,
-            node,
-            cancel,
-            observers,
-            approver,
-            watch_children,
-        } = self.options;
         let (team, worker) = self.place.unwrap_or_else(|| (Team::new(1), 0));
-        let member = team.objects.join_as_worker(worker)?;
-        team.apply_limits(&self.policy);
-        let whole_lines = team.objects.workers() > 1;
-        let stdio = Stdio {
-            stdin,
-            stdout: WorkerOutput::new(stdout, whole_lines),
-            stderr: WorkerOutput::new(stderr, whole_lines),
-        };
-        let auditor = Auditor { observers, node: node.index(), worker };
-        let approvals = approver.map(|approver| Approvals::new(approver, self.protected));
-        let gate = Gate::new(self.policy, auditor, approvals);
-        let child_quota = self.child_quota;
-        let usage = Arc::default();
-        let setup = Setup {
-            gate,
-            cancel,
-            usage,
-            stdio,
-            team,
-            child_quota,
-            member,
-            worker,
-            node,
-            watch_children,
-        };
-        Ok(LockgateCtx {
-            common: Common::new(&setup),
-            states: States::new(&setup),
-            stdio: setup.stdio,
-            member: setup.member,
-            worker,
-        })
+        let scope = Scope::for_own_store(self.policy, self.options, team);
+        LockgateCtx::new(&scope, 0, worker, scope.options.stdin.clone())
     }
 }

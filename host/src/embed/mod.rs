@@ -4,7 +4,6 @@ mod capabilities;
 mod context;
 mod linker;
 mod network;
-mod options;
 mod wasi;
 mod wit;
 
@@ -16,5 +15,4 @@ pub use linker::{
 pub use network::add_network_to_linker;
 pub use wit::WIT_FILES;
 
-pub(crate) use options::{GuestOptions, guest_option_methods};
 pub(crate) use wasi::{imports_network, link_imports};

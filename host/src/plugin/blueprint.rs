@@ -1,19 +1,17 @@
 //! All that it takes to make one more instance of a plugin.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use wasmtime::component::{ComponentExportIndex, Func, Instance, InstancePre};
 use wasmtime::{AsContextMut, StoreContextMut};
 
 use super::error::CallError;
-use super::timekeeper::{Terms, Timekeeper, Watch};
-use crate::base::quota::Quota;
+use super::timekeeper::{CallLimits, CallState, Timekeeper};
 use crate::bind::Waiting;
-use crate::embed::{CtxBuilder, GuestOptions};
+use crate::embed::LockgateCtx;
 use crate::memory::Alarm;
-use crate::policy::Policy;
-use crate::runtime::{Ending, Runtime, Sandbox, SandboxSetup, StoreData};
+use crate::runtime::{Ending, GuestStore, Runtime, StoreData, StoreSetup};
+use crate::scope::Scope;
 
 pub(super) type MakeState<T> = Box<dyn Fn() -> T + Send + Sync>;
 pub(super) type MakeBindings<B, T> =
@@ -22,13 +20,12 @@ pub(super) type MakeBindings<B, T> =
 pub(super) struct Blueprint<B, T: 'static> {
     pub runtime: Runtime,
     pub name: String,
-    pub policy: Policy,
-    /// What no approval may make writable.
-    pub protected: Arc<[PathBuf]>,
-    pub options: GuestOptions,
-    pub terms: Terms,
+    /// Each instance gets a renewed copy of this.
+    pub scope: Scope,
+    /// The timeout and the cancel token that apply to every call.
+    pub limits: CallLimits,
     pub waiting: Waiting,
-    /// Sockets need a runtime that another thread drives, and an approval hook may.
+    /// True if a whole blocking call must run within tokio, for its sockets or its approval hook.
     pub needs_tokio: bool,
     pub linked: InstancePre<StoreData<T>>,
     pub make_state: MakeState<T>,
@@ -37,11 +34,11 @@ pub(super) struct Blueprint<B, T: 'static> {
 }
 
 /// One instance, from its first call to its first failure. Dropping it kills its children.
-pub(super) struct Life<B, T: 'static> {
-    pub sandbox: Sandbox<T>,
-    /// None until it has been instantiated, which counts as part of its first call.
+pub(super) struct LiveInstance<B, T: 'static> {
+    pub store: GuestStore<T>,
+    /// None until the component has been instantiated, which counts as part of its first call.
     exports: Option<Exports<B>>,
-    pub watch: Arc<Watch>,
+    pub call_state: Arc<CallState>,
     pub calls: u64,
 }
 
@@ -66,38 +63,33 @@ type Callable<'a, B, T> = (&'a Exports<B>, StoreContextMut<'a, StoreData<T>>);
 
 impl<B, T: Send> Blueprint<B, T> {
     #[cold]
-    pub fn new_life(&self) -> Result<Box<Life<B, T>>, CallError> {
-        let watch = self.timekeeper.watch();
-        let builder = CtxBuilder {
-            policy: self.policy.clone(),
-            place: None,
-            child_quota: Quota::new(self.policy.limits().children.into()),
-            protected: self.protected.clone(),
-            options: GuestOptions { cancel: watch.stop.clone(), ..self.options.clone() },
-        };
+    pub fn new_instance(&self) -> Result<Box<LiveInstance<B, T>>, CallError> {
+        let scope = self.scope.renewed();
+        let call_state = self.timekeeper.register(scope.stop.clone());
         let engine = self.runtime.engine().clone();
-        let setup = SandboxSetup {
+        let setup = StoreSetup {
             runtime: &self.runtime,
             args: std::slice::from_ref(&self.name),
             alarm: Alarm::new(move || engine.increment_epoch()),
-            team_can_write: self.options.approver.is_some()
-                || self.policy.writable().next().is_some(),
+            team_can_write: scope.may_write(),
             memory_used: Arc::default(),
             waiting: self.waiting,
         };
-        let ctx = builder.build().map_err(|error| CallError::NotStarted(error.to_string()))?;
-        let sandbox = Sandbox::new(setup, ctx, (self.make_state)());
-        Ok(Box::new(Life { sandbox, exports: None, watch, calls: 0 }))
+        let mut ctx = LockgateCtx::new(&scope, 0, 0, scope.options.stdin.clone())
+            .map_err(|error| CallError::NotStarted(error.to_string()))?;
+        ctx.common.tokio = Some(self.timekeeper.tokio.clone());
+        let store = GuestStore::new(setup, ctx, (self.make_state)());
+        Ok(Box::new(LiveInstance { store, exports: None, call_state, calls: 0 }))
     }
 }
 
-impl<B, T: Send> Life<B, T> {
+impl<B, T: Send> LiveInstance<B, T> {
     #[inline]
     pub fn instance(
         &mut self,
         blueprint: &Blueprint<B, T>,
     ) -> wasmtime::Result<Callable<'_, B, T>> {
-        let mut store = self.sandbox.0.as_context_mut();
+        let mut store = self.store.0.as_context_mut();
         let exports = match &mut self.exports {
             Some(exports) => exports,
             vacant => {
@@ -114,7 +106,7 @@ impl<B, T: Send> Life<B, T> {
         blueprint: &Blueprint<B, T>,
     ) -> wasmtime::Result<Callable<'_, B, T>> {
         if self.exports.is_none() {
-            let store = &mut self.sandbox.0;
+            let store = &mut self.store.0;
             let instance = blueprint.linked.instantiate_async(&mut *store).await?;
             let bindings = (blueprint.make_bindings)(store.as_context_mut(), &instance)?;
             self.exports = Some(Exports { bindings, instance });
@@ -125,14 +117,14 @@ impl<B, T: Send> Life<B, T> {
     /// Ends the running call. After an error, this instance must not be called again.
     #[inline]
     pub fn conclude<R>(&mut self, result: wasmtime::Result<R>) -> Result<R, CallError> {
-        self.watch.end()?;
-        self.sandbox.0.data().verify_mappings().map_err(CallError::Trapped)?;
+        self.call_state.end()?;
+        self.store.0.data().verify_mappings().map_err(CallError::Trapped)?;
         result.map_err(|error| self.explain(&error))
     }
 
     #[cold]
     fn explain(&self, error: &wasmtime::Error) -> CallError {
-        let store = &self.sandbox.0;
+        let store = &self.store.0;
         match Ending::of(error, store.engine(), store.data(), self.exports.is_some()) {
             Ending::Exited(code) => CallError::Exited(code),
             Ending::Stopped => CallError::Cancelled,

@@ -8,14 +8,14 @@ use wasmtime::component::{Instance, Linker};
 
 use super::blueprint::{Blueprint, MakeBindings, MakeState};
 use super::call::Plugin;
-use super::timekeeper::{Terms, Timekeeper};
+use super::timekeeper::{CallLimits, Timekeeper};
 use crate::base::text;
 use crate::bind::Waiting;
-use crate::embed::{GuestOptions, guest_option_methods, imports_network};
+use crate::embed::imports_network;
 use crate::policy::Policy;
-use crate::runtime::{
-    Code, LoadError, Runtime, StoreData, link_component, linker_for, protect_caches, read_wasm,
-};
+use crate::runtime::{Code, LoadError, Runtime, StoreData, link_component, linker_for, read_wasm};
+use crate::scope::{Options, Scope, guest_option_methods};
+use crate::team::Team;
 
 type AddImports<T> = Box<dyn FnOnce(&mut Linker<StoreData<T>>) -> wasmtime::Result<()> + Send>;
 
@@ -24,7 +24,7 @@ type AddImports<T> = Box<dyn FnOnce(&mut Linker<StoreData<T>>) -> wasmtime::Resu
 pub struct PluginBuilder<B = Instance, T: 'static = ()> {
     runtime: Runtime,
     policy: Policy,
-    options: GuestOptions,
+    options: Options,
     waiting: Waiting,
     imports: Vec<AddImports<T>>,
     make_state: MakeState<T>,
@@ -47,7 +47,7 @@ impl Plugin {
         PluginBuilder {
             runtime: runtime.clone(),
             policy: policy.clone(),
-            options: GuestOptions::default(),
+            options: Options::default(),
             waiting: Waiting::ParkThread,
             imports: Vec::new(),
             make_state: Box::new(make_state),
@@ -103,9 +103,9 @@ impl<B, T: Send> PluginBuilder<B, T> {
             let cause = "a runtime that exits after its run cannot interrupt a plugin's calls";
             return Err(LoadError::Refused(cause.into()));
         }
-        let (policy, mut protected) = protect_caches(&runtime, &policy, options.approver.is_some())
+        let in_use = Vec::from_iter(runtime.native_code());
+        let scope = Scope::new(vec![policy.clone()], options, Team::new(1), &in_use)
             .map_err(|error| LoadError::Refused(error.to_string()))?;
-        protected.extend(policy.mapped_roots().map(|(root, _)| root.to_owned()));
 
         let Code::Component(component) = runtime.fetch_or_compile(bytes)? else {
             return Err(LoadError::CoreModule);
@@ -116,19 +116,20 @@ impl<B, T: Send> PluginBuilder<B, T> {
         })?;
         let linked = link_component(&linker, &component)?;
 
-        let terms =
-            Terms { timeout: policy.limits().timeout, cancel: Some(options.cancel.clone()) };
+        let limits = CallLimits {
+            timeout: policy.limits().timeout,
+            cancel: Some(scope.options.cancel.clone()),
+        };
         let calls_yield = waiting == Waiting::Yield;
-        let timekeeper = Timekeeper::start(runtime.engine().clone(), terms.clone(), calls_yield)
-            .map_err(|error| LoadError::Engine(format!("cannot start a thread: {error}")))?;
-        let needs_tokio = imports_network(&component) || options.approver.is_some();
+        let timekeeper =
+            Timekeeper::start(runtime.engine().clone(), limits.clone(), calls_yield)
+                .map_err(|error| LoadError::Engine(format!("cannot start a thread: {error}")))?;
+        let needs_tokio = imports_network(&component) || scope.options.approver.is_some();
         Ok(Plugin::new(Arc::new(Blueprint {
             runtime,
             name: name.into(),
-            policy,
-            protected: protected.into(),
-            options,
-            terms,
+            scope,
+            limits,
             waiting,
             needs_tokio,
             linked,

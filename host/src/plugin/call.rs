@@ -10,9 +10,9 @@ use tokio::runtime::Handle;
 use wasmtime::StoreContextMut;
 use wasmtime::component::{ComponentExportIndex, Val};
 
-use super::blueprint::{Blueprint, Exports, Life};
+use super::blueprint::{Blueprint, Exports, LiveInstance};
 use super::error::CallError;
-use super::timekeeper::Terms;
+use super::timekeeper::CallLimits;
 use crate::base::lock::lock;
 use crate::base::text;
 use crate::bind::{Waiting, cancelled};
@@ -35,8 +35,8 @@ use crate::wait::{self, CancelToken};
 /// # anyhow::Ok(())
 /// ```
 pub struct Plugin<B = wasmtime::component::Instance, T: 'static = ()> {
-    /// A call takes it out, so that a panic or a dropped future ends the instance.
-    life: Option<Box<Life<B, T>>>,
+    /// A call takes the instance out of here, so that a panic or a dropped future ends the instance.
+    live: Option<Box<LiveInstance<B, T>>>,
     instances: u64,
     pub(super) blueprint: Arc<Blueprint<B, T>>,
 }
@@ -45,12 +45,12 @@ pub struct Plugin<B = wasmtime::component::Instance, T: 'static = ()> {
 #[must_use]
 pub struct PluginCall<'a, B, T: 'static> {
     plugin: &'a mut Plugin<B, T>,
-    terms: Option<Terms>,
+    limits: Option<CallLimits>,
 }
 
 impl<B, T: Send> Plugin<B, T> {
     pub(super) fn new(blueprint: Arc<Blueprint<B, T>>) -> Self {
-        Self { life: None, instances: 0, blueprint }
+        Self { live: None, instances: 0, blueprint }
     }
 
     /// Runs `call` with the bindings and the store, within the policy's `timeout`.
@@ -93,12 +93,12 @@ impl<B, T: Send> Plugin<B, T> {
     /// Begins a call that has a deadline or a cancel token of its own.
     #[inline]
     pub fn next_call(&mut self) -> PluginCall<'_, B, T> {
-        PluginCall { plugin: self, terms: None }
+        PluginCall { plugin: self, limits: None }
     }
 
     /// Whether the next call will get a fresh instance, which remembers nothing of earlier calls.
     pub fn is_fresh(&self) -> bool {
-        self.life.is_none()
+        self.live.is_none()
     }
 
     /// How many instances it has had. A handle from one of them means nothing to the next.
@@ -108,20 +108,20 @@ impl<B, T: Send> Plugin<B, T> {
 
     /// Ends the instance and kills its children, as a failed call would.
     pub fn reset(&mut self) {
-        self.life = None;
+        self.live = None;
     }
 }
 
 impl<B, T: Send> PluginCall<'_, B, T> {
     /// Ends the call after this long. The policy's `timeout` still applies.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.get_or_insert_default().timeout = Some(timeout);
+        self.limits.get_or_insert_default().timeout = Some(timeout);
         self
     }
 
     /// Ends the call when `token` is cancelled.
     pub fn cancel_token(mut self, token: &CancelToken) -> Self {
-        self.terms.get_or_insert_default().cancel = Some(token.clone());
+        self.limits.get_or_insert_default().cancel = Some(token.clone());
         self
     }
 
@@ -139,14 +139,14 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         mut self,
         call: impl AsyncFnOnce(&B, StoreContextMut<'_, StoreData<T>>) -> wasmtime::Result<R>,
     ) -> Result<R, CallError> {
-        let mut life = self.begin(Waiting::Yield)?;
-        let (blueprint, stop) = (&*self.plugin.blueprint, life.watch.stop.clone());
+        let mut live = self.begin(Waiting::Yield)?;
+        let (blueprint, stop) = (&*self.plugin.blueprint, live.call_state.stop.clone());
         let work = async {
-            let (exports, store) = life.instance_async(blueprint).await?;
+            let (exports, store) = live.instance_async(blueprint).await?;
             call(&exports.bindings, store).await
         };
         let result = drive(work, &stop, &blueprint.timekeeper.tokio).await;
-        self.end(life, result)
+        self.end(live, result)
     }
 
     /// See [`Plugin::invoke`].
@@ -165,15 +165,15 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         args: &[Val],
     ) -> Result<Option<Val>, CallError> {
         let (export, mut returned) = self.look_up(name, args)?;
-        let mut life = self.begin(Waiting::Yield)?;
-        let (blueprint, stop) = (&*self.plugin.blueprint, life.watch.stop.clone());
+        let mut live = self.begin(Waiting::Yield)?;
+        let (blueprint, stop) = (&*self.plugin.blueprint, live.call_state.stop.clone());
         let work = async {
-            let (exports, mut store) = life.instance_async(blueprint).await?;
+            let (exports, mut store) = live.instance_async(blueprint).await?;
             let function = exports.function(&mut store, export)?;
             function.call_async(store, args, returned.as_mut_slice()).await
         };
         let result = drive(work, &stop, &blueprint.timekeeper.tokio).await;
-        self.end(life, result).map(|()| returned)
+        self.end(live, result).map(|()| returned)
     }
 
     /// The export, and a place for its result.
@@ -199,48 +199,50 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         mut self,
         call: impl FnOnce(&Exports<B>, StoreContextMut<'_, StoreData<T>>) -> wasmtime::Result<R>,
     ) -> Result<R, CallError> {
-        let mut life = self.begin(Waiting::ParkThread)?;
+        let mut live = self.begin(Waiting::ParkThread)?;
         let blueprint = &*self.plugin.blueprint;
         let result = {
             let _tokio = blueprint.needs_tokio.then(|| blueprint.timekeeper.tokio.enter());
-            life.instance(blueprint).and_then(|(exports, store)| call(exports, store))
+            live.instance(blueprint).and_then(|(exports, store)| call(exports, store))
         };
-        self.end(life, result)
+        self.end(live, result)
     }
 
     #[inline]
-    fn begin(&mut self, waiting: Waiting) -> Result<Box<Life<B, T>>, CallError> {
-        let Plugin { life, instances, blueprint } = &mut *self.plugin;
+    fn begin(&mut self, waiting: Waiting) -> Result<Box<LiveInstance<B, T>>, CallError> {
+        let Plugin { live, instances, blueprint } = &mut *self.plugin;
         if waiting != blueprint.waiting {
             return Err(wrong_kind_of_call(waiting));
         }
-        if blueprint.terms.is_cancelled() || self.terms.as_ref().is_some_and(Terms::is_cancelled) {
+        if blueprint.limits.is_cancelled()
+            || self.limits.as_ref().is_some_and(CallLimits::is_cancelled)
+        {
             return Err(CallError::Cancelled);
         }
-        let mut life = match life.take() {
-            Some(life) => life,
-            None => blueprint.new_life().inspect(|_| *instances += 1)?,
+        let mut live = match live.take() {
+            Some(live) => live,
+            None => blueprint.new_instance().inspect(|_| *instances += 1)?,
         };
-        if let Some(terms) = &self.terms {
-            *lock(&life.watch.own_terms) = terms.clone();
+        if let Some(limits) = &self.limits {
+            *lock(&live.call_state.own_limits) = limits.clone();
         }
-        life.sandbox.0.data_mut().forget_refusals();
-        life.calls += 1;
-        blueprint.timekeeper.begin(&life.watch, life.calls);
-        Ok(life)
+        live.store.0.data_mut().forget_refusals();
+        live.calls += 1;
+        blueprint.timekeeper.begin(&live.call_state, live.calls);
+        Ok(live)
     }
 
     #[inline]
     fn end<R>(
         self,
-        mut life: Box<Life<B, T>>,
+        mut live: Box<LiveInstance<B, T>>,
         result: wasmtime::Result<R>,
     ) -> Result<R, CallError> {
-        let value = life.conclude(result)?;
-        if self.terms.is_some() {
-            *lock(&life.watch.own_terms) = Terms::default();
+        let value = live.conclude(result)?;
+        if self.limits.is_some() {
+            *lock(&live.call_state.own_limits) = CallLimits::default();
         }
-        self.plugin.life = Some(life);
+        self.plugin.live = Some(live);
         Ok(value)
     }
 }

@@ -21,36 +21,38 @@ use crate::wait::{self, CancelToken};
 
 const TICK: Duration = Duration::from_millis(5);
 
-/// The values of [`Watch::call`] that are not the number of a running call.
+/// The values of [`CallState::call`] that are not the number of a running call.
 const IDLE: u64 = 0;
 const TIMED_OUT: u64 = u64::MAX;
 const CANCELLED: u64 = u64::MAX - 1;
 
 /// What may end a call.
 #[derive(Clone, Default)]
-pub(super) struct Terms {
+pub(super) struct CallLimits {
     pub timeout: Option<Duration>,
     pub cancel: Option<CancelToken>,
 }
 
-/// One instance's calls.
-pub(super) struct Watch {
+/// What the timekeeper knows of one instance.
+pub(super) struct CallState {
+    /// The number of the running call, or else `IDLE`, `TIMED_OUT` or `CANCELLED`.
     call: AtomicU64,
-    /// They apply to the running call, as well as those that apply to every call.
-    pub own_terms: Mutex<Terms>,
+    /// The running call's own limits. Those of the plugin apply to it too.
+    pub own_limits: Mutex<CallLimits>,
     /// Ends the instance's waits, and its code at the next tick of the epoch.
     pub stop: CancelToken,
 }
 
 pub(super) struct Timekeeper {
-    shared: Arc<Shared>,
+    clock: Arc<Clock>,
     pub tokio: Handle,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Shared {
+/// The part of a [`Timekeeper`] that its thread uses.
+struct Clock {
     engine: Engine,
-    terms: Terms,
+    limits: CallLimits,
     /// Whether calls share their thread with other tasks, and so must yield at each tick.
     calls_yield: bool,
     watched: Mutex<Vec<Watched>>,
@@ -60,18 +62,18 @@ struct Shared {
 }
 
 struct Watched {
-    watch: Weak<Watch>,
+    call_state: Weak<CallState>,
     /// The number of the last call that was seen running, and when it first was.
     seen: Option<(u64, Instant)>,
 }
 
 impl Timekeeper {
-    pub fn start(engine: Engine, terms: Terms, calls_yield: bool) -> io::Result<Self> {
+    pub fn start(engine: Engine, limits: CallLimits, calls_yield: bool) -> io::Result<Self> {
         let (watched, is_asleep, wake, closed) = Default::default();
-        let shared =
-            Arc::new(Shared { engine, terms, calls_yield, watched, is_asleep, wake, closed });
+        let clock =
+            Arc::new(Clock { engine, limits, calls_yield, watched, is_asleep, wake, closed });
         let (report, readiness) = std::sync::mpsc::channel();
-        let own = shared.clone();
+        let own = clock.clone();
         // The runtime lives on that thread alone, since tokio lets no async task drop one.
         let thread = thread::Builder::new().name("lockgate-plugin".into()).spawn(move || {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -84,36 +86,37 @@ impl Timekeeper {
             }
         })?;
         let tokio = readiness.recv().map_err(io::Error::other)??;
-        Ok(Self { shared, tokio, thread: Some(thread) })
+        Ok(Self { clock, tokio, thread: Some(thread) })
     }
 
-    pub fn watch(&self) -> Arc<Watch> {
-        let (own_terms, stop) = Default::default();
-        let watch = Arc::new(Watch { call: IDLE.into(), own_terms, stop });
-        let mut watched = lock(&self.shared.watched);
-        watched.retain(|it| it.watch.strong_count() > 0);
-        watched.push(Watched { watch: Arc::downgrade(&watch), seen: None });
-        watch
+    /// Keeps the time of one more instance, whose waits `stop` ends.
+    pub fn register(&self, stop: CancelToken) -> Arc<CallState> {
+        let own_limits = Mutex::default();
+        let call_state = Arc::new(CallState { call: IDLE.into(), own_limits, stop });
+        let mut watched = lock(&self.clock.watched);
+        watched.retain(|it| it.call_state.strong_count() > 0);
+        watched.push(Watched { call_state: Arc::downgrade(&call_state), seen: None });
+        call_state
     }
 
     /// Each call of an instance has a higher `number` than the last, and the first has 1.
     #[inline]
-    pub fn begin(&self, watch: &Watch, number: u64) {
-        watch.call.store(number, SeqCst);
-        if self.shared.is_asleep.load(SeqCst) && self.shared.is_asleep.swap(false, SeqCst) {
-            self.shared.wake.notify_one();
+    pub fn begin(&self, call_state: &CallState, number: u64) {
+        call_state.call.store(number, SeqCst);
+        if self.clock.is_asleep.load(SeqCst) && self.clock.is_asleep.swap(false, SeqCst) {
+            self.clock.wake.notify_one();
         }
     }
 }
 
 impl Drop for Timekeeper {
     fn drop(&mut self) {
-        self.shared.closed.cancel();
+        self.clock.closed.cancel();
         self.thread.take().map(JoinHandle::join);
     }
 }
 
-impl Watch {
+impl CallState {
     /// Fails if the call was interrupted. From now on it cannot be.
     #[inline]
     pub fn end(&self) -> Result<(), CallError> {
@@ -125,7 +128,7 @@ impl Watch {
     }
 }
 
-impl Terms {
+impl CallLimits {
     #[inline]
     pub fn is_cancelled(&self) -> bool {
         self.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
@@ -137,7 +140,7 @@ impl Terms {
     }
 }
 
-impl Shared {
+impl Clock {
     async fn keep_time(&self) {
         loop {
             // Set first, so that a call which this look misses is sure to see it.
@@ -155,9 +158,9 @@ impl Shared {
     /// Interrupts the calls that must end, and says whether any call is running.
     fn look(&self) -> bool {
         let mut is_any_running = false;
-        for Watched { watch, seen } in lock(&self.watched).iter_mut() {
-            let Some(watch) = watch.upgrade() else { continue };
-            let number = watch.call.load(SeqCst);
+        for Watched { call_state, seen } in lock(&self.watched).iter_mut() {
+            let Some(call_state) = call_state.upgrade() else { continue };
+            let number = call_state.call.load(SeqCst);
             if number == IDLE {
                 continue;
             }
@@ -165,14 +168,16 @@ impl Shared {
             if number < CANCELLED {
                 seen.take_if(|(earlier, _)| *earlier != number);
                 let elapsed = seen.get_or_insert_with(|| (number, Instant::now())).1.elapsed();
-                if let Some(verdict) =
-                    self.terms.verdict(elapsed).or_else(|| lock(&watch.own_terms).verdict(elapsed))
-                    && watch.call.compare_exchange(number, verdict, SeqCst, SeqCst).is_ok()
+                if let Some(verdict) = self
+                    .limits
+                    .verdict(elapsed)
+                    .or_else(|| lock(&call_state.own_limits).verdict(elapsed))
+                    && call_state.call.compare_exchange(number, verdict, SeqCst, SeqCst).is_ok()
                 {
-                    watch.stop.cancel();
+                    call_state.stop.cancel();
                 }
             }
-            if self.calls_yield || watch.stop.is_cancelled() {
+            if self.calls_yield || call_state.stop.is_cancelled() {
                 self.engine.increment_epoch();
             }
         }

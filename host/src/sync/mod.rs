@@ -1,36 +1,17 @@
 //! Named objects at which the members of a team meet.
 //!
-//! Each kind is a small state machine behind one lock (`object`). Whoever changes the state hands
+//! Each kind is a small state machine behind one lock (`core::object`). Whoever changes the state hands
 //! the result straight to the waiters that it satisfies, so a wake-up is never a second attempt.
 
-mod barrier;
-mod blob;
-mod channel;
-mod counter;
-mod group;
-mod job_counter;
+pub(crate) mod core;
 #[cfg(test)]
-mod model_tests;
-mod object;
-mod prims;
-mod registry;
-mod roster;
-mod rw_lock;
-mod semaphore;
-mod wait_group;
+pub(crate) mod model_tests;
+mod objects;
 
-pub use barrier::Barrier;
-pub use blob::{Blob, BlobWriter};
-pub(crate) use channel::Batch;
-pub use channel::Channel;
-pub use counter::Counter;
-pub(crate) use group::*;
-pub(crate) use job_counter::JobCounter;
-pub use registry::Member;
-pub(crate) use registry::Registry;
-pub(crate) use rw_lock::{Mode, RwLock};
-pub(crate) use semaphore::Semaphore;
-pub(crate) use wait_group::WaitGroup;
+pub use self::core::registry::Member;
+pub(crate) use self::core::registry::Registry;
+pub use objects::{Barrier, Blob, BlobWriter, Channel, Counter};
+pub(crate) use objects::{Batch, Mode, RwLock, Semaphore, WaitGroup};
 
 use crate::base::error::{Result, fail};
 

@@ -1,17 +1,7 @@
 //! What the members of one job share on one machine.
 
-mod job;
-#[cfg(feature = "mpi")]
-mod mpi;
-#[cfg(not(feature = "mpi"))]
-mod no_mpi;
-mod node;
-
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-
-pub use job::MpiJob;
-pub use node::Node;
 
 use crate::base::write_budget::WriteBudget;
 use crate::children::Children;

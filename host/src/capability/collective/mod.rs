@@ -11,10 +11,10 @@ use crate::base::error::{Result, fail};
 use crate::bind::{
     Binder, Filled, Has, Lent, Reply, Setup, Timeout, View, Waiting, cancelled, duration,
 };
+use crate::collective::{Collective, Element, Group, JobCounter, Node, Operation, Remote};
 use crate::policy::Request;
-use crate::sync::{Call, Element, Group, JobCounter, Member, Operation, Remote};
-use crate::team::Node;
-use task::{Asked, Task};
+use crate::sync::Member;
+use task::{Arguments, Task};
 
 /// A task outlives the borrow of its handle.
 type GroupHandle = Resource<Arc<Group>>;
@@ -68,34 +68,49 @@ pub(crate) fn link<T: Has<State>>(
     api.getter("[method]group.rank", |group: &Arc<Group>| group.rank)?;
     api.getter("[method]group.size", |group: &Arc<Group>| group.size)?;
     api.async_fn("[method]group.barrier", barrier)?;
-    collective(&mut api, waiting, "[method]group.broadcast", |(this, root, bytes, timeout)| {
-        let size = Lent::size(&bytes);
-        Asked::new(this, Call::Broadcast { root, size }, smallvec![bytes], timeout)
-    })?;
-    collective(&mut api, waiting, "[method]group.all-reduce", all_reduce)?;
-    collective(
+    define_collective(
+        &mut api,
+        waiting,
+        "[method]group.broadcast",
+        |(this, root, bytes, timeout)| {
+            let size = Lent::size(&bytes);
+            Arguments::new(this, Collective::Broadcast { root, size }, smallvec![bytes], timeout)
+        },
+    )?;
+    define_collective(&mut api, waiting, "[method]group.all-reduce", all_reduce)?;
+    define_collective(
         &mut api,
         waiting,
         "[method]group.gather",
         |(this, root, bytes, lengths, timeout)| {
-            Asked::new(this, Call::Gather { root: Some(root), lengths }, smallvec![bytes], timeout)
+            Arguments::new(
+                this,
+                Collective::Gather { root: Some(root), lengths },
+                smallvec![bytes],
+                timeout,
+            )
         },
     )?;
-    collective(
+    define_collective(
         &mut api,
         waiting,
         "[method]group.all-gather",
         |(this, bytes, lengths, timeout)| {
-            Asked::new(this, Call::Gather { root: None, lengths }, smallvec![bytes], timeout)
+            Arguments::new(
+                this,
+                Collective::Gather { root: None, lengths },
+                smallvec![bytes],
+                timeout,
+            )
         },
     )?;
-    collective(
+    define_collective(
         &mut api,
         waiting,
         "[method]group.all-to-all",
-        |(this, pieces, expected, timeout)| Asked {
+        |(this, pieces, expected, timeout)| Arguments {
             expected,
-            ..Asked::new(this, Call::AllToAll, Vec::into(pieces), timeout)
+            ..Arguments::new(this, Collective::AllToAll, Vec::into(pieces), timeout)
         },
     )?;
 
@@ -108,11 +123,11 @@ pub(crate) fn link<T: Has<State>>(
 ///
 /// A guest with a thread of its own waits while its result is being lowered, so that teammates write
 /// straight into its memory. Lowering cannot yield, so any other guest's result goes through the host's.
-fn collective<T: Has<State>, P: ComponentNamedList + Lift + 'static>(
+fn define_collective<T: Has<State>, P: ComponentNamedList + Lift + 'static>(
     api: &mut Binder<'_, T, State>,
     waiting: Waiting,
     name: &str,
-    read: fn(P) -> Asked,
+    read: fn(P) -> Arguments,
 ) -> wasmtime::Result<()> {
     match waiting {
         Waiting::ParkThread => api.plain(name, move |host, params| {
@@ -137,7 +152,7 @@ fn all_reduce(
         Lent,
         Timeout,
     ),
-) -> Asked {
+) -> Arguments {
     let operation = match operation {
         WitOperation::Sum => Operation::Sum,
         WitOperation::Min => Operation::Min,
@@ -148,13 +163,15 @@ fn all_reduce(
         WitElement::F64 => Element::F64,
         WitElement::I64 => Element::I64,
     };
-    let call = Call::Reduce { operation, element, size: bytes.size() };
-    Asked::new(this, call, smallvec![bytes], timeout)
+    let call = Collective::Reduce { operation, element, size: bytes.size() };
+    Arguments::new(this, call, smallvec![bytes], timeout)
 }
 
 async fn barrier(host: View<'_, State>, (this, timeout): (GroupHandle, Timeout)) -> Reply<()> {
     let group = host.handles.get(&this)?;
-    Ok(group.perform(group.plan(Call::Barrier, &[], &[]), &[], &mut [], duration(timeout)).await?)
+    Ok(group
+        .perform(group.plan(Collective::Barrier, &[], &[]), &[], &mut [], duration(timeout))
+        .await?)
 }
 
 async fn open<O: Send + 'static>(

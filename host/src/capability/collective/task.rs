@@ -9,23 +9,23 @@ use smallvec::SmallVec;
 use super::GroupHandle;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::bind::{FillWithin, Handles, Lent, Timeout, View, duration};
-use crate::sync::{Call, Group, Plan};
+use crate::collective::{Collective, Group, Plan};
 use crate::wait;
 
 type Pieces = SmallVec<[Lent; 1]>;
 
 /// The parameters, whichever function they came to.
-pub(super) struct Asked {
+pub(super) struct Arguments {
     pub group: GroupHandle,
-    pub call: Call,
+    pub call: Collective,
     pub pieces: Pieces,
     /// The lengths that an all-to-all is to receive.
     pub expected: Vec<u32>,
     pub timeout: Timeout,
 }
 
-impl Asked {
-    pub fn new(group: GroupHandle, call: Call, pieces: Pieces, timeout: Timeout) -> Self {
+impl Arguments {
+    pub fn new(group: GroupHandle, call: Collective, pieces: Pieces, timeout: Timeout) -> Self {
         Self { group, call, pieces, expected: Vec::new(), timeout }
     }
 }
@@ -39,8 +39,8 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub fn new(handles: &Handles, asked: Asked) -> wasmtime::Result<Self> {
-        let Asked { group, call, pieces, expected, timeout } = asked;
+    pub fn new(handles: &Handles, arguments: Arguments) -> wasmtime::Result<Self> {
+        let Arguments { group, call, pieces, expected, timeout } = arguments;
         let group = handles.get(&group)?.clone();
         let brought: SmallVec<[usize; 1]> = pieces.iter().map(Lent::size).collect();
         let plan = group.plan(call, &brought, &expected);

@@ -3,7 +3,8 @@
 use wasmtime::component::{ComponentType, Linker, Lower};
 
 use crate::bind::{Binder, Has, Setup, Waiting};
-use crate::team::{Node, Team};
+use crate::collective::Node;
+use crate::team::Team;
 
 pub(crate) struct State {
     team: Team,

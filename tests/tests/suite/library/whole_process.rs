@@ -83,6 +83,23 @@ fn a_lost_status_is_never_success() {
 }
 
 #[test]
+fn a_dropped_plugin_leaves_no_thread_behind_after_its_file_calls() {
+    if !is_alone() {
+        return;
+    }
+    let dir = Dir::new();
+    let data = dir.file("data", "text").path("data");
+    drop(unruly(Policy::builder()));
+    // A joined thread is listed for a moment longer.
+    thread::sleep(Duration::from_millis(100));
+    let before = Holdings::now();
+    let mut plugin = unruly(Policy::builder().read(&data));
+    assert_eq!(perform(&mut plugin, &format!("read {}", data.display())), Ok(Ok("text".into())));
+    drop(plugin);
+    before.assert_restored();
+}
+
+#[test]
 fn ten_thousand_restarts_of_a_plugin_leave_nothing_behind() {
     if !is_alone() {
         return;

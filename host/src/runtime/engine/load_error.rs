@@ -1,0 +1,108 @@
+//! Why a file cannot be run.
+
+use std::time::Duration;
+use std::{error, fmt, io};
+
+use crate::base::text;
+
+/// Why a file cannot be loaded. It prints the cause and what to do, but not the file's name.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// The file cannot be read.
+    Read(io::Error),
+    /// It is not WebAssembly.
+    NotWasm,
+    /// It is a core module, and a plugin has to be a component.
+    CoreModule,
+    /// It is written against WASI 0.3.
+    Wasi03,
+    /// It does not validate or compile.
+    Invalid(String),
+    /// It imports something that this host does not have.
+    MissingImport(String),
+    /// It is no program: a component without `wasi:cli/run`, or a module without `_start`.
+    NotACommand,
+    /// Wasmtime cannot be set up on this machine, or cannot get a thread to compile on.
+    Engine(String),
+    /// Compiling it took longer than this.
+    CompileTimeout(Duration),
+    /// Its compiled code was to be cached, and could not be.
+    NotCached(io::Error),
+    /// The call to make names no export, or does not fit the export's type.
+    BadCall(String),
+    /// A plugin's policy would let it write the code cache.
+    Refused(String),
+}
+
+impl LoadError {
+    pub(crate) fn invalid(error: &wasmtime::Error) -> Self {
+        Self::Invalid(text::escaped(&format!("{error:#}")))
+    }
+
+    /// Wasmtime's linker quotes the import, and then the item within it, and says of an item that is
+    /// absent that it has "the wrong type".
+    pub(crate) fn unlinked(error: &wasmtime::Error) -> Self {
+        let message = format!("{error:#}");
+        let mut quoted = message.split('`').skip(1).step_by(2).map(text::word);
+        let import = match (quoted.next(), quoted.next()) {
+            (Some(interface), Some(item)) => format!("{item} from {interface}"),
+            (Some(import), None) => import,
+            _ => return Self::MissingImport(text::escaped(&message)),
+        };
+        let is_absent = ["is missing", "found nothing", "has not been defined"]
+            .iter()
+            .any(|ending| message.ends_with(ending));
+        Self::MissingImport(if is_absent {
+            format!("it imports {import}, which this host does not provide")
+        } else {
+            let difference = text::escaped(&error.root_cause().to_string());
+            format!("it imports {import} with another type than this host's ({difference})")
+        })
+    }
+}
+
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const BUILD: &str = "build it with `cargo build --target wasm32-wasip2`";
+        match self {
+            Self::Read(error) => write!(f, "cannot read the component: {error}; check the path"),
+            Self::NotWasm => {
+                write!(f, "this is not a WebAssembly component or module in binary form: {BUILD}")
+            }
+            Self::CoreModule => write!(
+                f,
+                "this is a core module, not a component: {BUILD}, or wrap it with `wasm-tools component new`"
+            ),
+            Self::Wasi03 => {
+                write!(f, "this is a WASI 0.3 component, and Lockgate runs WASI 0.2: {BUILD}")
+            }
+            Self::Invalid(cause) => {
+                write!(f, "this file is not valid, so build or download it again: {cause}")
+            }
+            Self::MissingImport(cause) => write!(
+                f,
+                "{cause}. Lockgate has WASI 0.2 and lockgate:sys 0.1 for components, and WASI preview 1 for modules"
+            ),
+            Self::NotACommand => write!(
+                f,
+                "this is not a program, because it does not export wasi:cli/run or _start: build it with a `main`, or call one of its exports"
+            ),
+            Self::Engine(cause) => write!(f, "cannot set up Wasmtime: {cause}"),
+            Self::CompileTimeout(limit) => {
+                write!(f, "compiling it took longer than {}", humantime::format_duration(*limit))
+            }
+            Self::NotCached(error) => write!(f, "cannot cache its compiled code: {error}"),
+            Self::BadCall(cause) | Self::Refused(cause) => f.write_str(cause),
+        }
+    }
+}
+
+impl error::Error for LoadError {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match self {
+            Self::Read(error) | Self::NotCached(error) => Some(error),
+            _ => None,
+        }
+    }
+}

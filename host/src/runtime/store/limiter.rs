@@ -1,0 +1,89 @@
+//! Holds all of a guest's memories and tables to one budget.
+
+use std::sync::Arc;
+
+use wasmtime::ResourceLimiter;
+
+use crate::base::usage::Tally;
+use crate::runtime::engine::MEMORY_CEILING;
+
+/// Each memory reserves 4 GiB of address space, whatever its size.
+const MAX_MEMORIES: usize = 16;
+const MAX_TABLES: usize = 256;
+const MAX_INSTANCES: usize = 1024;
+
+pub(crate) struct Limiter {
+    limit: u64,
+    /// Memories and tables never shrink, so this is also the peak.
+    used: Arc<Tally>,
+    /// Explains the trap that usually follows.
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Refusal {
+    OverLimit,
+    /// No limit could have allowed it.
+    OverCeiling,
+}
+
+impl Limiter {
+    pub fn new(limit: u64, used: Arc<Tally>) -> Self {
+        Self { limit, used, refusal: None }
+    }
+
+    fn grow(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+        unit: usize,
+    ) -> bool {
+        let bytes = desired.saturating_sub(current).saturating_mul(unit);
+        if bytes as u64 > self.limit - self.used.get() {
+            self.refusal = Some(Refusal::OverLimit);
+            return false;
+        }
+        let allowed = maximum.is_none_or(|maximum| desired <= maximum);
+        if allowed {
+            self.used.add(bytes);
+        }
+        allowed
+    }
+}
+
+impl ResourceLimiter for Limiter {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        if desired as u64 > MEMORY_CEILING {
+            self.refusal = Some(Refusal::OverCeiling);
+            return Ok(false);
+        }
+        Ok(self.grow(current, desired, maximum, 1))
+    }
+
+    fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        Ok(self.grow(current, desired, maximum, size_of::<usize>()))
+    }
+
+    fn memories(&self) -> usize {
+        MAX_MEMORIES
+    }
+
+    fn tables(&self) -> usize {
+        MAX_TABLES
+    }
+
+    fn instances(&self) -> usize {
+        MAX_INSTANCES
+    }
+}
