@@ -21,6 +21,10 @@ impl Tally {
         self.0.fetch_add(amount as u64, Relaxed);
     }
 
+    pub fn subtract(&self, amount: usize) {
+        self.0.fetch_sub(amount as u64, Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }

@@ -1,7 +1,7 @@
 //! `--node`: this process's place in a cluster job.
 
 use anyhow::Result;
-use lockgate::{MpiJob, Node, Policy};
+use lockgate::{ErrorKind, MpiJob, Node, Policy};
 
 use crate::notices::{self, Notices};
 
@@ -53,13 +53,13 @@ impl Place {
 }
 
 fn lone_node(notices: &Notices) -> Node {
-    if let Ok(launched) = Node::from_env()
-        && launched.count() > 1
-    {
-        notices.say(format_args!(
-            "warning: a launcher started {} copies, and with no --node each does the whole job: add --node auto or --node mpi, or --node 0/1 if you mean it",
-            launched.count()
-        ));
-    }
+    let copies = match Node::from_env() {
+        Ok(launched) if launched.count() > 1 => launched.count().to_string(),
+        Err(error) if error.kind() == ErrorKind::InvalidArgument => "what may be several".into(),
+        _ => return Node::default(),
+    };
+    notices.say(format_args!(
+        "warning: a launcher started {copies} copies, and with no --node each does the whole job: add --node auto or --node mpi, or --node 0/1 if you mean it"
+    ));
     Node::default()
 }

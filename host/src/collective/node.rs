@@ -6,8 +6,8 @@ use crate::base::error::{Error, Result, fail};
 use crate::base::text;
 use crate::collective::Remote;
 
-/// Each launcher's variables for a process's index and the count. The innermost launcher comes first:
-/// torchrun and mpirun are often started inside a Slurm job.
+/// Each launcher's variables for a process's index and the count. The one that is usually innermost
+/// comes first: torchrun and mpirun are often started inside a Slurm job.
 const LAUNCHERS: [(&str, &str); 4] = [
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -37,14 +37,26 @@ impl Node {
     }
 
     /// Reads the variables that torchrun, Open MPI, MPICH or `srun` set.
+    ///
+    /// It fails if `RANK` may have been set for a whole container, and another launcher disagrees.
     pub fn from_env() -> Result<Self> {
-        for (index, count) in LAUNCHERS {
-            if let (Ok(i), Ok(n)) = (env::var(index), env::var(count)) {
-                let named = |error: Error| {
-                    Error::new(error.kind(), format!("{index} and {count}: {error}"))
-                };
-                return format!("{i}/{n}").parse().map_err(named);
+        let mut stated = LAUNCHERS.into_iter().filter_map(|(index, count)| {
+            let place = format!("{}/{}", env::var(index).ok()?, env::var(count).ok()?);
+            let named = |it: Error| Error::new(it.kind(), format!("{index} and {count}: {it}"));
+            Some((index, place.parse::<Self>().map_err(named)))
+        });
+        if let Some((variable, place)) = stated.next() {
+            let place = place?;
+            if let ("RANK", Some((other, Ok(rival)))) = (variable, stated.next())
+                && !place.overrules(rival)
+            {
+                let (ours, theirs) = (place.to_words(), rival.to_words());
+                fail!(
+                    InvalidArgument,
+                    "RANK says that this is {ours}, but {other} says {theirs}: unset the one that does not come from the innermost launcher"
+                );
             }
+            return Ok(place);
         }
         if env::var_os("SLURM_PROCID").is_some() {
             fail!(
@@ -57,6 +69,18 @@ impl Node {
             NotFound,
             "no launcher has set {pairs}: start under torchrun, mpirun or srun, or give I/N"
         )
+    }
+
+    /// Whether this place, from `RANK`, can be trusted over the one that another launcher states.
+    /// Job controllers set `RANK` for a whole container, but only torchrun names its run too.
+    fn overrules(self, rival: Self) -> bool {
+        let is_inner_torchrun =
+            env::var_os("TORCHELASTIC_RUN_ID").is_some() && self.count >= rival.count;
+        rival == self || rival.count == 1 || is_inner_torchrun
+    }
+
+    fn to_words(self) -> String {
+        format!("node {} of {}", self.index, self.count)
     }
 
     /// This node's number.

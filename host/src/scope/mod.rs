@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use nix::errno::Errno;
 use nix::poll::PollFlags;
 
 pub use error::RunError;
@@ -24,6 +25,7 @@ pub(crate) use options::{Options, guest_option_methods};
 use crate::base::quota::Quota;
 use crate::gate::{Approvals, Auditor, Gate};
 use crate::policy::Policy;
+use crate::stdio::Output;
 use crate::team::Team;
 use crate::wait::{self, CancelToken};
 
@@ -43,6 +45,8 @@ pub(crate) struct Scope {
     pub cancel_fd: Option<OwnedFd>,
     /// What no approval may make writable: mapped files and native code.
     protected: Arc<[PathBuf]>,
+    /// For stdout and stderr, the overflows that were there before this scope and so are not its own.
+    earlier_overflows: [u64; 2],
 }
 
 /// A cause from outside for which a scope must stop.
@@ -97,8 +101,19 @@ impl Scope {
         policies.iter().for_each(|policy| team.apply_limits(policy));
         let child_quotas =
             policies.iter().map(|policy| Quota::new(policy.limits().children.into())).collect();
+        let earlier_overflows = [&options.stdout, &options.stderr].map(Output::overflows_taken);
         let (stop, deadline, cancel_fd) = Default::default();
-        Self { policies, child_quotas, options, team, stop, deadline, cancel_fd, protected }
+        Self {
+            policies,
+            child_quotas,
+            options,
+            team,
+            stop,
+            deadline,
+            cancel_fd,
+            protected,
+            earlier_overflows,
+        }
     }
 
     /// A new gate for `worker`, under the policy with this index.
@@ -141,8 +156,13 @@ impl Scope {
     /// Waits until stdout and stderr have taken all that was written. Output whose reader has left is
     /// not missed, but any other loss is an error.
     pub async fn deliver_output(&self) -> io::Result<()> {
-        for (name, output) in [("stdout", &self.options.stdout), ("stderr", &self.options.stderr)] {
-            if let Err(error) = output.drained().await
+        let outputs = [("stdout", &self.options.stdout), ("stderr", &self.options.stderr)];
+        for ((name, output), earlier) in outputs.into_iter().zip(self.earlier_overflows) {
+            let mut delivery = output.drained().await;
+            if output.overflows_taken() > earlier {
+                delivery = Err(Errno::ENOSPC.into());
+            }
+            if let Err(error) = delivery
                 && error.kind() != io::ErrorKind::BrokenPipe
             {
                 let cause = format!("cannot write the guest's {name}: {error}");

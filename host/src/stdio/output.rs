@@ -47,6 +47,7 @@ struct Queue {
     /// How many bytes the stream has taken in all.
     delivered: u64,
     failure: Option<Errno>,
+    overflows_taken: u64,
     turns: Turns,
 }
 
@@ -69,7 +70,7 @@ impl Output {
         Ok(Self::to(Destination::Stream(Endpoint::borrow(fd.into().as_fd(), Direction::Out)?)))
     }
 
-    /// Keeps up to `limit` bytes for [`take`](Self::take). Writing more fails.
+    /// Keeps up to `limit` bytes for [`take`](Self::take). Writing more fails, until `take` makes room.
     pub fn capture(limit: usize) -> Self {
         Self::to(Destination::Capture { limit })
     }
@@ -81,9 +82,18 @@ impl Output {
     /// Removes and returns what has been captured so far.
     pub fn take(&self) -> Vec<u8> {
         match self.0.target {
-            Destination::Capture { .. } => std::mem::take(&mut lock(&self.0.queue).bytes).into(),
+            Destination::Capture { .. } => {
+                let mut queue = lock(&self.0.queue);
+                queue.overflows_taken += u64::from(queue.failure.take().is_some());
+                std::mem::take(&mut queue.bytes).into()
+            }
             _ => Vec::new(),
         }
+    }
+
+    /// How often [`take`](Self::take) has found that the capture had overflowed.
+    pub(crate) fn overflows_taken(&self) -> u64 {
+        lock(&self.0.queue).overflows_taken
     }
 
     /// Waits at most `timeout` for the stream to take what is queued.

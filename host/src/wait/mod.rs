@@ -75,7 +75,13 @@ pub(crate) async fn for_event(fd: BorrowedFd<'_>, events: PollFlags) -> io::Resu
     let interest =
         if events.contains(PollFlags::POLLOUT) { Interest::WRITABLE } else { Interest::READABLE };
     // A copy, because epoll takes each descriptor once and several futures may wait on this one.
-    let watched = crate::base::sys::register(fd.try_clone_to_owned()?, interest)?;
+    let watched =
+        fd.try_clone_to_owned().and_then(|copy| crate::base::sys::register(copy, interest));
+    let Ok(watched) = watched else {
+        // With no descriptor to spare, the caller has to look again every so often.
+        until(deadline(Some(park::FALLBACK_TICK))).await;
+        return Ok(());
+    };
     watched.ready(interest | Interest::ERROR).await.map(drop)
 }
 

@@ -23,8 +23,8 @@ const WOKEN: u8 = 1;
 const ON_FUTEX: u8 = 2;
 const IN_PPOLL: u8 = 3;
 
-/// How often a thread with no descriptor to spare for its doorbell looks for a wake-up.
-const FALLBACK_TICK: Duration = Duration::from_millis(5);
+/// How often a thread with no descriptor to spare looks for the event that it waits for.
+pub(super) const FALLBACK_TICK: Duration = Duration::from_millis(5);
 
 struct Sleeper {
     state: AtomicU8,

@@ -2,11 +2,15 @@
 //!
 //! An entry appears whole, and is never replaced. Over NFS, replacing or removing a file takes it
 //! from under the other machines that have it mapped.
+//!
+//! An entry ends in its own checksum. Reading all of it would slow each start, so an empty file beside
+//! it records that it has been checked: that stamp's modification time is the entry's change time,
+//! which the kernel moves whenever anything writes the entry.
 
 use std::cmp::Reverse;
-use std::fs::{self};
+use std::fs::{self, File, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -20,6 +24,9 @@ use crate::scope::create_private_folder;
 
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 const EXTENSION: &str = "cwasm";
+const STAMP_EXTENSION: &str = "checked";
+/// An older stamp does not count, because a failing disk damages a file without moving its times.
+const STAMP_LIFETIME: Duration = Duration::from_hours(24);
 const TEMPORARY_PREFIX: &str = ".tmp";
 /// Past this, a new entry displaces those that were used longest ago.
 const MAX_BYTES: u64 = 2 << 30;
@@ -67,7 +74,7 @@ impl Cache {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let settings = hasher.hash_one(engine.precompile_compatibility_hash());
         // Every start hashes the whole file, and many CPUs have no instructions for SHA-256.
-        let key = format!("{}-{settings:016x}", blake3::hash(wasm));
+        let key = format!("{}-{settings:016x}-sum", blake3::hash(wasm));
         Entry { cache: self, engine, format, key }
     }
 
@@ -94,6 +101,7 @@ impl Cache {
             if must_go {
                 // Another process may have got there first.
                 let _ = fs::remove_file(file.path());
+                let _ = fs::remove_file(file.path().with_extension(STAMP_EXTENSION));
             }
         }
         Ok(())
@@ -111,8 +119,9 @@ impl Entry<'_> {
 
     #[expect(unsafe_code)]
     fn load(&self, path: &Path) -> wasmtime::Result<Code> {
-        // SAFETY: only this user can write the folder, no guest may, and entries appear whole and
-        // never change. Wasmtime refuses one from another version or for another CPU.
+        check(path)?;
+        // SAFETY: only this user can write the folder, no guest may, and the entry is as it was
+        // stored. Wasmtime refuses one from another version or for another CPU.
         unsafe {
             // The second way is for a folder that is mounted `noexec`.
             (self.format.map(self.engine, path))
@@ -129,6 +138,7 @@ impl Entry<'_> {
 
         let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
         file.write_all(image)?;
+        file.write_all(blake3::hash(image).as_bytes())?;
         file.as_file().sync_data()?;
         let mut unpublished = file.into_temp_path();
         for path in self.paths() {
@@ -146,6 +156,35 @@ impl Entry<'_> {
         }
         Err(io::Error::other("its entries are damaged, so delete the folder"))
     }
+}
+
+/// Fails unless the entry at `path` matches its checksum, or has done so since it last changed.
+fn check(path: &Path) -> io::Result<()> {
+    let changed_at = |metadata: &Metadata| {
+        SystemTime::UNIX_EPOCH
+            + Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32)
+    };
+    let (entry, stamp_path) = (fs::metadata(path)?, path.with_extension(STAMP_EXTENSION));
+    if let Ok(stamp) = fs::metadata(&stamp_path)
+        && stamp.modified()? == changed_at(&entry)
+        && changed_at(&stamp).elapsed().unwrap_or_default() < STAMP_LIFETIME
+    {
+        return Ok(());
+    }
+    let (mut file, mut hasher) = (File::open(path)?, blake3::Hasher::new());
+    let mut stated = [0; blake3::OUT_LEN];
+    let mut image = (&file).take(entry.len().saturating_sub(stated.len() as u64));
+    let mut piece = vec![0; 64 << 10];
+    while let count @ 1.. = image.read(&mut piece)? {
+        hasher.update(&piece[..count]);
+    }
+    file.read_exact(&mut stated)?;
+    if hasher.finalize() != stated {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    // Without a stamp, as in a read-only folder, the next start only has to check again.
+    let _ = File::create(stamp_path).and_then(|stamp| stamp.set_modified(changed_at(&entry)));
+    Ok(())
 }
 
 #[cfg(test)]

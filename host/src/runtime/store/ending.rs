@@ -74,6 +74,9 @@ fn cause_of<T>(error: &wasmtime::Error, engine: &Engine, data: &StoreData<T>) ->
             "{cause} (it had asked for more than {}, the most that a WebAssembly memory can hold)",
             ByteSize(MEMORY_CEILING)
         ),
+        Some(Refusal::ByKernel) => {
+            format!("{cause} (the kernel had refused it more memory: see `ulimit -d`)")
+        }
         None => cause,
     }
 }

@@ -16,20 +16,26 @@ pub(crate) struct Limiter {
     limit: u64,
     /// Memories and tables never shrink, so this is also the peak.
     used: Arc<Tally>,
-    /// Explains the trap that usually follows.
+    /// The address space of one memory, past which it cannot grow.
+    reservation: usize,
+    /// What the last growth of a memory was charged, in case the kernel then refuses it.
+    last_charge: usize,
+    /// Why a growth was last refused. It explains the trap that usually follows.
     pub refusal: Option<Refusal>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Refusal {
     OverLimit,
-    /// No limit could have allowed it.
+    /// The size is more than any WebAssembly memory can have.
     OverCeiling,
+    /// The limit allowed the growth, but the kernel did not.
+    ByKernel,
 }
 
 impl Limiter {
-    pub fn new(limit: u64, used: Arc<Tally>) -> Self {
-        Self { limit, used, refusal: None }
+    pub fn new(limit: u64, reservation: u64, used: Arc<Tally>) -> Self {
+        Self { limit, used, reservation: reservation as usize, last_charge: 0, refusal: None }
     }
 
     fn grow(
@@ -63,7 +69,19 @@ impl ResourceLimiter for Limiter {
             self.refusal = Some(Refusal::OverCeiling);
             return Ok(false);
         }
-        Ok(self.grow(current, desired, maximum, 1))
+        let maximum = maximum.unwrap_or(usize::MAX).min(self.reservation);
+        let is_allowed = self.grow(current, desired, Some(maximum), 1);
+        self.last_charge = if is_allowed { desired.saturating_sub(current) } else { 0 };
+        Ok(is_allowed)
+    }
+
+    fn memory_grow_failed(&mut self, error: wasmtime::Error) -> wasmtime::Result<()> {
+        // Wasmtime also reports growths that it refuses before it asks, which were never charged.
+        if error.is::<rustix::io::Errno>() || error.is::<std::io::Error>() {
+            self.used.subtract(std::mem::take(&mut self.last_charge));
+            self.refusal = Some(Refusal::ByKernel);
+        }
+        Ok(())
     }
 
     fn table_growing(

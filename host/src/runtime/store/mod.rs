@@ -96,7 +96,8 @@ impl<T: Send> GuestStore<T> {
         let limits = lockgate.common.gate.policy().limits().clone();
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits.handles as usize);
-        let limiter = Limiter::new(limits.memory, memory_used);
+        let reservation = runtime.engine().get_memory_reservation();
+        let limiter = Limiter::new(limits.memory, reservation, memory_used);
         let wasi = wasi.build();
         let data = StoreData { lockgate, wasi, table, limiter, was_computing: false, state };
 
@@ -115,7 +116,10 @@ impl<T: Send> GuestStore<T> {
             }
             Ok(match waiting {
                 Waiting::ParkThread => UpdateDeadline::Continue(1),
-                Waiting::Yield => UpdateDeadline::Yield(1),
+                // After a plain yield, tokio would poll this task dozens of times before its timers.
+                Waiting::Yield => {
+                    UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))
+                }
             })
         });
         Self(store)

@@ -43,6 +43,9 @@ fn perform(words: &[&str]) -> Result<String, Box<dyn Error>> {
     let keep = |value| KEPT.with_borrow_mut(|kept| kept.push(value));
     match *words {
         ["note", text] => return Ok(note(text).to_string()),
+        ["print", text] => {
+            std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes())?;
+        }
         ["read", path] => return Ok(fs::read_to_string(path)?),
         ["write", path, text] => fs::write(path, text)?,
         ["run", program, ref args @ ..] => {

@@ -7,7 +7,7 @@ use lockgate_tests::{Dir, installed};
 
 const COLD: &str = "export XDG_CACHE_HOME=$PWD/cache;";
 /// Tells a file from one that has taken its name.
-const ENTRIES: &str = "find cache -type f -printf '%i %T@ %f\\n' | sort";
+const ENTRIES: &str = "find cache -name '*.cwasm' -printf '%i %T@ %f\\n' | sort";
 
 #[test]
 fn compile_fills_the_cache_that_run_uses() {
@@ -25,13 +25,33 @@ fn compile_fills_the_cache_that_run_uses() {
 }
 
 #[test]
-fn a_damaged_entry_is_passed_over_and_never_replaced() {
+fn a_damaged_entry_is_compiled_again_and_never_replaced() {
+    let zero_a_page = "dd if=/dev/zero of=$entry bs=4096 seek=1 count=1 conv=notrunc";
+    let keep_the_time = format!("touch -r $entry time; {zero_a_page}; touch -r time $entry");
+    for damage in ["truncate -s 100 $entry", ": > $entry", zero_a_page, &keep_the_time] {
+        let dir = Dir::new();
+        let fill = "lockgate run @hello > /dev/null; entry=$(echo cache/lockgate/*.cwasm)";
+        let damaged = dir.bash(&format!("{COLD} {fill}; {damage}; {ENTRIES}")).ok();
+        let after = dir.bash(&format!("{COLD} lockgate run @hello ; {ENTRIES}")).ok();
+        assert!(after.contains(&damaged) && after.lines().count() == 3, "{damaged}{after}");
+        dir.bash(&format!("{COLD} lockgate run --compile-timeout 0s @hello")).ok();
+    }
+}
+
+#[test]
+fn an_entry_is_read_through_only_when_it_has_changed() {
+    if !installed(&["strace"]) {
+        return;
+    }
     let dir = Dir::new();
-    let damage = "truncate -s 100 cache/lockgate/*";
-    let damaged = dir.bash(&format!("{COLD} lockgate compile @hello ; {damage}; {ENTRIES}")).ok();
-    let after = dir.bash(&format!("{COLD} lockgate run @hello ; {ENTRIES}")).ok();
-    assert!(after.contains(&damaged) && after.lines().count() == 3, "{damaged}{after}");
-    dir.bash(&format!("{COLD} lockgate run --compile-timeout 0s @hello")).ok();
+    let reads_entry = |before: &str| {
+        let traced = "strace -fy -e trace=read -o trace lockgate run --compile-timeout 0s @hello";
+        dir.bash(&format!("{COLD} {before}; {traced}")).ok();
+        dir.read("trace").contains(".cwasm>")
+    };
+    assert!(!reads_entry("lockgate compile @hello "));
+    assert!(reads_entry("mv cache old; cp -a old cache"));
+    assert!(!reads_entry("true"));
 }
 
 #[test]

@@ -156,6 +156,37 @@ fn having_no_threads_left_is_an_error() {
 }
 
 #[test]
+fn having_no_descriptor_to_spare_is_never_taken_for_an_interruption() {
+    let dir = Dir::new();
+    dir.lockgate("compile @plain").ok();
+    // Under one of these limits, the host gets all its descriptors but the one for its next wait.
+    let runs = (4..24).map(|limit| {
+        dir.bash(&format!("ulimit -n {limit}; lockgate run --timeout 50ms @plain sleep"))
+    });
+    let runs = Vec::from_iter(runs);
+    assert!(runs.iter().all(|ran| !ran.stderr.contains("interrupted")));
+    runs[0].ends(125, "Too many open files");
+    runs[19].ends(124, "timed out");
+}
+
+#[test]
+fn a_growth_that_the_kernel_refuses_is_not_charged() {
+    let dir = Dir::new();
+    let run = |pages: u32| {
+        let module = format!(
+            r#"(module (memory 0) (func (export "_start")
+                (if (i32.ge_s (memory.grow (i32.const 16000)) (i32.const 0)) (then unreachable))
+                (if (i32.lt_s (memory.grow (i32.const {pages})) (i32.const 0)) (then unreachable))))"#
+        );
+        dir.file("m.wasm", wat::parse_str(module).unwrap());
+        dir.bash("ulimit -d 500000; lockgate run --max-memory 1GiB --report report m.wasm")
+    };
+    run(1600).ok();
+    assert_eq!(workers_of(&dir)[0]["peak_memory_bytes"], 1600 << 16);
+    run(16000).ends(134, "the kernel had refused it more memory");
+}
+
+#[test]
 fn a_full_disk_is_reported_by_the_host() {
     let dir = Dir::new();
     for line in

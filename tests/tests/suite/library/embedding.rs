@@ -133,3 +133,20 @@ fn a_sync_linker_has_just_the_interfaces_that_were_added() {
     let error = run(&[Interface::Sync, Interface::DataLoader], "capture").unwrap_err();
     assert!(error.to_string().contains("lockgate:sys/pipes"), "{error}");
 }
+
+#[test]
+fn a_run_reports_its_own_overflow_even_if_the_capture_was_taken_meanwhile() {
+    let (policy, captured) = (Policy::builder().cpu_info().build().unwrap(), Output::capture(1000));
+    let run = |length: usize| {
+        let own = captured.clone();
+        let run = Run::new(&guest("probe"), &policy).args(["cpu-info"]).stdout(&captured);
+        let run = run.audit(move |_| {
+            let _ = std::io::Write::write_all(&mut own.clone(), &vec![0; length]);
+            own.take();
+            Ok(())
+        });
+        run.run()
+    };
+    assert!(run(1001).unwrap_err().to_string().contains("No space left"));
+    assert!(run(1).unwrap().success());
+}

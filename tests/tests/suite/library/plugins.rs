@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use lockgate::wasmtime::component::{HasSelf, Val};
 use lockgate::{
-    Approval, CallError, CancelToken, LoadError, Plugin, PluginBuilder, Policy, PolicyBuilder,
-    RunRule, Runtime, wasmtime,
+    Approval, CallError, CancelToken, LoadError, Output, Plugin, PluginBuilder, Policy,
+    PolicyBuilder, RunRule, Runtime, wasmtime,
 };
 use lockgate_tests::processes::{sleepers, unique_seconds};
 use lockgate_tests::{Dir, Running, eventually, guest_path, runtime, target_dir};
@@ -297,6 +297,37 @@ fn async_calls_share_one_thread_and_a_dropped_call_ends_its_instance() {
             assert!(other.is_fresh());
         });
     }
+}
+
+#[test]
+fn an_async_plugin_that_computes_lets_timers_fire_at_its_next_yield() {
+    let plugin = builder(Policy::builder()).bindings(|_, instance| Ok(*instance)).async_calls();
+    let mut plugin = plugin.load(guest_path("unruly")).unwrap();
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let late_polls = executor.spawn(async move {
+        let args = [Val::List(vec![Val::String("spin".into())])];
+        let mut call = std::pin::pin!(plugin.invoke_async("perform", &args));
+        let (deadline, mut late_polls) = (tokio::time::Instant::now() + BRIEF, 0);
+        let counted = std::future::poll_fn(|cx| {
+            late_polls += u32::from(tokio::time::Instant::now() > deadline);
+            call.as_mut().poll(cx)
+        });
+        assert!(tokio::time::timeout_at(deadline, counted).await.is_err());
+        late_polls
+    });
+    assert!(executor.block_on(late_polls).unwrap() <= 3);
+}
+
+#[test]
+fn a_capture_that_overflowed_works_again_once_it_is_taken() {
+    let captured = Output::capture(5);
+    let mut plugin =
+        builder(Policy::builder()).stderr(&captured).load(guest_path("unruly")).unwrap();
+    assert!(perform(&mut plugin, "print overflowing").unwrap().is_err());
+    assert_eq!(captured.take(), b"overf");
+    plugin.reset();
+    assert_eq!(perform(&mut plugin, "print fits"), Ok(Ok(String::new())));
+    assert_eq!(captured.take(), b"fits");
 }
 
 #[test]

@@ -159,6 +159,15 @@ fn a_node_learns_its_place_from_a_flag_or_a_launcher() {
         assert_eq!(launched(&[(index, "3"), (count, "4")]).ok(), "3/4 75..100 [4, 5]\n");
         launched(&[(index, "4"), (count, "4")]).ends(125, index);
     }
+    let nested = |rank, size, marker| {
+        let mpirun = [("OMPI_COMM_WORLD_RANK", "1"), ("OMPI_COMM_WORLD_SIZE", "3")];
+        launched(&[&mpirun[..], &[("RANK", rank), ("WORLD_SIZE", size), (marker, "x")]].concat())
+    };
+    assert_eq!(nested("3", "4", "TORCHELASTIC_RUN_ID").ok(), "3/4 75..100 [4, 5]\n");
+    assert!(nested("1", "3", "OTHER").ok().starts_with("1/3"));
+    for (size, marker) in [("1", "OTHER"), ("4", "OTHER"), ("1", "TORCHELASTIC_RUN_ID")] {
+        nested("0", size, marker).ends(125, "but OMPI_COMM_WORLD_RANK says node 1 of 3");
+    }
     launched(&[]).ends(125, "no launcher");
     let batch_script = launched(&[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "4")]);
     assert_eq!(batch_script.ends(125, "start it with srun").text(), "");
