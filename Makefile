@@ -37,11 +37,16 @@ wasm-target:
 demo: build
 	@./demo.sh "$(TARGET)"
 
+test: export LOCKGATE_TEST_SKIPPED := $(abspath $(TARGET))/skipped-tests
 test: build test-guests
+	@: > "$$LOCKGATE_TEST_SKIPPED"
 	$(CARGO) test --release --locked $(FEATURES) --config tests/quick.toml --no-fail-fast
 	$(CARGO) test --release --locked --doc -p lockgate-guest
 	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests \
 		--config 'target.$(WASM).runner=["$(LOCKGATE)", "run"]'
+	@sort -u "$$LOCKGATE_TEST_SKIPPED" | awk '{ print; count += !seen[$$2]++ } END { \
+		print "Tests skipped in whole or in part: " count + 0 "."; \
+		if (count) print "To run them, use .ci/run as root: it installs what they need. See docs/architecture.md." }'
 
 # Runs the boundary cases on Debian's arm64 kernel, under emulation: see docs/security.md.
 test-aarch64: guests

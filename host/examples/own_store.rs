@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use lockgate::wasmtime::component::{Component, Linker, ResourceTable, bindgen};
 use lockgate::wasmtime::{self, Config, Engine, PoolingAllocationConfig, Store};
-use lockgate::wasmtime_wasi::{self, WasiCtx, WasiCtxView, WasiView};
-use lockgate::{Interface, LockgateCtx, LockgateCtxView, LockgateView, Policy, Request, Team};
+use lockgate::wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use lockgate::{LockgateCtx, LockgateCtxView, LockgateView, Policy, Request, Team};
 
 bindgen!({
     inline: "package example:app;
@@ -43,9 +43,7 @@ async fn main() -> anyhow::Result<()> {
     pool.total_memories(2);
     let engine = Engine::new(Config::new().allocation_strategy(pool))?;
     let mut linker = Linker::new(&engine);
-    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-    let wanted = [Interface::Pipes, Interface::DataLoader, Interface::Sync, Interface::Team];
-    lockgate::add_to_linker_async(&mut linker, &wanted)?;
+    lockgate::linker::add_all_async(&mut linker)?;
     let plugin =
         PluginPre::new(linker.instantiate_pre(&Component::from_file(&engine, component)?)?)?;
 

@@ -19,7 +19,7 @@
 //! touches, see [`Trace`].
 //!
 //! To add the interfaces to a linker of your own, implement [`LockgateView`] and call
-//! [`add_to_linker_async`] or [`add_to_linker_sync`].
+//! [`linker::add_all_async`] or [`linker::add_all_sync`].
 //!
 //! The library never prints: it logs through `tracing`.
 #![deny(missing_docs, clippy::print_stdout, clippy::print_stderr, clippy::exit)]
@@ -54,6 +54,7 @@ pub use base::error::{Error, ErrorKind};
 pub use base::status::ExitStatus;
 pub use collective::{MpiJob, Node};
 pub use confine::{ChildTrial, Confinement};
+pub use embed::linker;
 pub use embed::{
     CtxBuilder, Interface, LockgateCtx, LockgateCtxView, LockgateView, WIT_FILES,
     add_files_to_linker_async, add_files_to_linker_sync, add_network_to_linker,

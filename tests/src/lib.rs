@@ -33,8 +33,15 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn available(what: &str, is_here: bool) -> bool {
     if !is_here {
         assert!(std::env::var_os("LOCKGATE_TEST_ALL").is_none(), "{what} is missing");
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        let line = format!("SKIPPED {test}: it needs {what}\n");
         // Not `eprintln!`, which the test runner would hide.
-        let _ = writeln!(std::io::stderr(), "SKIPPED a test that needs {what}");
+        let _ = std::io::stderr().write_all(line.as_bytes());
+        // `make test` sums these up at its end.
+        if let Some(list) = std::env::var_os("LOCKGATE_TEST_SKIPPED") {
+            let list = std::fs::File::options().append(true).create(true).open(list);
+            list.and_then(|mut list| list.write_all(line.as_bytes())).unwrap();
+        }
     }
     is_here
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::ptr;
+use std::{io, ptr};
 
 use nix::errno::Errno;
 use nix::libc;
@@ -12,24 +12,32 @@ use rustix::net::{RecvFlags, recv};
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// Reads up to `max` bytes into a new vector, without zeroing it first.
-pub(crate) fn read_vec(fd: BorrowedFd<'_>, max: usize, socket: bool) -> nix::Result<Vec<u8>> {
+pub(crate) fn read_vec(fd: BorrowedFd<'_>, max: usize, socket: bool) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(max);
-    let read = if socket {
-        recv(fd, spare_capacity(&mut bytes), RecvFlags::DONTWAIT).map(drop)
+    if socket {
+        recv(fd, spare_capacity(&mut bytes), RecvFlags::DONTWAIT)?;
     } else {
-        rustix::io::read(fd, spare_capacity(&mut bytes)).map(drop)
-    };
-    read.map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
+        rustix::io::read(fd, spare_capacity(&mut bytes))?;
+    }
     Ok(bytes)
 }
 
 /// Writes without raising SIGPIPE, whatever the process does with that signal.
-pub(crate) fn write_quietly(fd: BorrowedFd<'_>, bytes: &[u8]) -> nix::Result<usize> {
+pub(crate) fn write_quietly(fd: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    without_sigpipe(bytes.len(), || Ok(rustix::io::write(fd, bytes)?))
+}
+
+/// Runs `write`, which tries to write `length` bytes, and discards any SIGPIPE that it raises.
+pub(crate) fn without_sigpipe(
+    length: usize,
+    write: impl FnOnce() -> io::Result<usize>,
+) -> io::Result<usize> {
     let sigpipe = SigSet::from(Signal::SIGPIPE);
     let before = sigpipe.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let written = nix::unistd::write(fd, bytes);
+    let written = write();
     // A short write raises it too, if the reader left part of the way through.
-    if written != Ok(bytes.len()) && written != Err(Errno::EAGAIN) {
+    let is_blocked = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+    if !written.as_ref().map_or_else(is_blocked, |&count| count == length) {
         let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: both pointers are to live values, and the signal's details may be null.
         unsafe { libc::sigtimedwait(sigpipe.as_ref(), ptr::null_mut(), &now) };
@@ -61,7 +69,7 @@ pub(crate) fn ppoll(fds: &mut [libc::pollfd], timeout: Option<std::time::Duratio
 }
 
 /// Has the ambient tokio runtime watch `fd`.
-pub(crate) fn register(fd: OwnedFd, interest: Interest) -> std::io::Result<AsyncFd<OwnedFd>> {
+pub(crate) fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
     Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }

@@ -1,49 +1,32 @@
-//! Adding the interfaces to a linker.
+//! Fills a linker of your own with all that a guest can import, in one call.
+//!
+//! That is WASI, with its files and network under the guest's policy, and every interface of
+//! `lockgate:sys`. Do not add `wasmtime_wasi` afterwards: its files and sockets know of no policy.
 
 use wasmtime::component::Linker;
+use wasmtime_wasi::WasiView;
 
 use super::LockgateView;
-use super::capabilities::{Interface, link};
+use super::wasi::link_packages;
 use crate::bind::Waiting;
 
-/// Adds `interfaces`, for guests that are called with `call_async` on a tokio runtime with its I/O
-/// and time drivers. A wait yields to the runtime; file reads do not.
+/// For guests that are called with `call_async`, on a tokio runtime with its I/O and time drivers.
 ///
-/// Call it once for a linker, with [`Interface::ALL`] or those that you choose.
-pub fn add_to_linker_async<T: LockgateView>(
+/// It replaces any WASI that the linker has already, and leaves shadowing off.
+pub fn add_all_async<T: LockgateView + WasiView>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
+    add_all(linker, Waiting::Yield)
+}
+
+/// [`add_all_async`], for guests that have a thread to themselves. A wait parks that thread.
+pub fn add_all_sync<T: LockgateView + WasiView>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
+    add_all(linker, Waiting::ParkThread)
+}
+
+fn add_all<T: LockgateView + WasiView>(
     linker: &mut Linker<T>,
-    interfaces: &[Interface],
+    waiting: Waiting,
 ) -> wasmtime::Result<()> {
-    link(linker, interfaces, Waiting::Yield)
-}
-
-/// Adds `interfaces`, for guests that have a thread to themselves. A wait parks that thread, and
-/// needs no runtime.
-///
-/// Call it once for a linker, with [`Interface::ALL`] or those that you choose.
-pub fn add_to_linker_sync<T: LockgateView>(
-    linker: &mut Linker<T>,
-    interfaces: &[Interface],
-) -> wasmtime::Result<()> {
-    link(linker, interfaces, Waiting::ParkThread)
-}
-
-/// Replaces wasmtime-wasi's files with Lockgate's, so that a guest's ordinary file calls are decided,
-/// audited and offered for approval like its other requests. For guests that are called with
-/// `call_async`.
-///
-/// Call it after `wasmtime_wasi::p2::add_to_linker_async`. It leaves shadowing off.
-pub fn add_files_to_linker_async<T: LockgateView>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
-    add_files(linker, Waiting::Yield)
-}
-
-/// [`add_files_to_linker_async`], for guests that have a thread to themselves.
-pub fn add_files_to_linker_sync<T: LockgateView>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
-    add_files(linker, Waiting::ParkThread)
-}
-
-fn add_files<T: LockgateView>(linker: &mut Linker<T>, waiting: Waiting) -> wasmtime::Result<()> {
-    let linked = crate::capability::files::link(linker.allow_shadowing(true), waiting);
+    let linked = link_packages(linker, waiting, |_| true);
     linker.allow_shadowing(false);
     linked
 }

@@ -2,17 +2,17 @@
 
 mod capabilities;
 mod context;
-mod linker;
-mod network;
+pub mod linker;
+mod parts;
 mod wasi;
 mod wit;
 
 pub use capabilities::Interface;
 pub use context::{CtxBuilder, LockgateCtx, LockgateCtxView, LockgateView};
-pub use linker::{
-    add_files_to_linker_async, add_files_to_linker_sync, add_to_linker_async, add_to_linker_sync,
+pub use parts::{
+    add_files_to_linker_async, add_files_to_linker_sync, add_network_to_linker,
+    add_to_linker_async, add_to_linker_sync,
 };
-pub use network::add_network_to_linker;
 pub use wit::WIT_FILES;
 
 pub(crate) use wasi::{imports_network, link_imports};

@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use wasmtime::StoreContextMut;
 use wasmtime::component::{ComponentExportIndex, Val};
 
+use super::arguments;
 use super::blueprint::{Blueprint, Exports, LiveInstance};
 use super::error::CallError;
 use super::timekeeper::CallLimits;
@@ -153,8 +154,13 @@ impl<B, T: Send> PluginCall<'_, B, T> {
     pub fn invoke(self, name: &str, args: &[Val]) -> Result<Option<Val>, CallError> {
         let (export, mut result) = self.look_up(name, args)?;
         self.block_on(|exports, mut store| {
-            exports.function(&mut store, export)?.call(store, args, result.as_mut_slice())
-        })?;
+            let function = exports.function(&mut store, export)?;
+            let checked = arguments::check(name, &function.ty(&store), args);
+            if checked.is_ok() {
+                function.call(store, args, result.as_mut_slice())?;
+            }
+            Ok(checked)
+        })??;
         Ok(result)
     }
 
@@ -170,10 +176,14 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         let work = async {
             let (exports, mut store) = live.instance_async(blueprint).await?;
             let function = exports.function(&mut store, export)?;
-            function.call_async(store, args, returned.as_mut_slice()).await
+            let checked = arguments::check(name, &function.ty(&store), args);
+            if checked.is_ok() {
+                function.call_async(store, args, returned.as_mut_slice()).await?;
+            }
+            Ok(checked)
         };
         let result = drive(work, &stop, &blueprint.timekeeper.tokio).await;
-        self.end(live, result).map(|()| returned)
+        self.end(live, result)?.map(|()| returned)
     }
 
     /// The export, and a place for its result.

@@ -1,5 +1,6 @@
 //! Long-lived components with a world of their own, called by an application.
 
+mod arguments;
 mod blueprint;
 mod builder;
 mod call;

@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::poll::PollFlags;
@@ -13,7 +12,6 @@ use nix::sys::stat::{SFlag, fstat, major};
 use nix::sys::statfs::{FsType, fstatfs};
 
 use super::shared_pipe;
-use super::sigpipe::without_sigpipe;
 use crate::base::lock::lock;
 use crate::base::{fd, sys};
 use crate::wait;
@@ -137,14 +135,14 @@ impl Endpoint {
         if self.must_wait(Direction::Out) {
             return Ok(None);
         }
-        let write =
-            |bytes| without_sigpipe(<[u8]>::len(bytes), || nix::unistd::write(&self.fd, bytes));
+        let write = |bytes| sys::write_quietly(self.as_fd(), bytes);
         unless_blocked(match self.kind {
-            Kind::File => nix::unistd::write(&self.fd, bytes),
+            Kind::File => nix::unistd::write(&self.fd, bytes).map_err(Into::into),
             Kind::Private => write(bytes),
             Kind::SharedPipe => shared_pipe::write(self.as_fd(), bytes),
             Kind::Socket => {
                 send(self.fd.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL)
+                    .map_err(Into::into)
             }
             // Polling promises room for this much and no more.
             Kind::Shared => write(&bytes[..bytes.len().min(libc::PIPE_BUF)]),
@@ -180,10 +178,14 @@ impl AsFd for Endpoint {
     }
 }
 
-fn unless_blocked<T>(result: nix::Result<T>) -> io::Result<Option<T>> {
+fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
-        Err(Errno::EAGAIN | Errno::EINTR) => Ok(None),
-        Err(errno) => Err(errno.into()),
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
+        {
+            Ok(None)
+        }
+        Err(error) => Err(error),
     }
 }

@@ -5,7 +5,6 @@ mod input;
 mod lines;
 mod output;
 mod shared_pipe;
-mod sigpipe;
 mod turns;
 mod wasi;
 

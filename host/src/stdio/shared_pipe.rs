@@ -4,21 +4,20 @@
 //! unnamed pipes from Linux 6.4. Otherwise the bytes pass through a pipe of our own, because `splice`
 //! between two pipes takes a flag that means the same.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::errno::Errno;
-use rustix::io::{ReadWriteFlags, preadv2, pwritev2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2, pwritev2};
 use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, splice};
 
-use super::sigpipe::without_sigpipe;
+use crate::base::sys::without_sigpipe;
 
 /// Tells `preadv2` and `pwritev2` that there is no offset.
 const NO_OFFSET: u64 = u64::MAX;
 /// What a pipe holds by default.
 const MAX_READ: usize = 64 << 10;
 
-pub(super) fn read(pipe: BorrowedFd<'_>, max: usize) -> nix::Result<Vec<u8>> {
+pub(super) fn read(pipe: BorrowedFd<'_>, max: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; max.min(MAX_READ)];
     let count =
         preadv2(pipe, &mut [IoSliceMut::new(&mut bytes)], NO_OFFSET, ReadWriteFlags::NOWAIT)
@@ -29,11 +28,11 @@ pub(super) fn read(pipe: BorrowedFd<'_>, max: usize) -> nix::Result<Vec<u8>> {
                     _ => rustix::io::read(outlet, &mut bytes),
                 }
             });
-    bytes.truncate(count.map_err(to_nix)?);
+    bytes.truncate(count?);
     Ok(bytes)
 }
 
-pub(super) fn write(pipe: BorrowedFd<'_>, bytes: &[u8]) -> nix::Result<usize> {
+pub(super) fn write(pipe: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
     without_sigpipe(bytes.len(), || {
         let count = pwritev2(pipe, &[IoSlice::new(bytes)], NO_OFFSET, ReadWriteFlags::NOWAIT)
             .or_else(|errno| {
@@ -41,18 +40,14 @@ pub(super) fn write(pipe: BorrowedFd<'_>, bytes: &[u8]) -> nix::Result<usize> {
                 let count = rustix::io::write(inlet.as_fd(), bytes)?;
                 splice(outlet, None, pipe, None, count, SpliceFlags::NONBLOCK)
             });
-        count.map_err(to_nix)
+        Ok(count?)
     })
 }
 
 /// A new pipe, if `errno` says that the direct way is not supported.
-fn detour_after(errno: rustix::io::Errno) -> rustix::io::Result<(impl AsFd, impl AsFd)> {
-    if errno != rustix::io::Errno::OPNOTSUPP {
+fn detour_after(errno: Errno) -> rustix::io::Result<(impl AsFd, impl AsFd)> {
+    if errno != Errno::OPNOTSUPP {
         return Err(errno);
     }
     pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)
-}
-
-fn to_nix(errno: rustix::io::Errno) -> Errno {
-    Errno::from_raw(errno.raw_os_error())
 }

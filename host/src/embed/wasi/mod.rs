@@ -1,4 +1,4 @@
-//! The imports of a component in one of Lockgate's own stores.
+//! All that a component can import: WASI under the policy, and `lockgate:sys`.
 
 mod io;
 mod random;
@@ -27,6 +27,15 @@ pub(crate) fn link_imports<T: LockgateView + WasiView>(
     component: &Component,
     waiting: Waiting,
 ) -> wasmtime::Result<()> {
+    link_packages(linker, waiting, |prefixes| imports_any(component, prefixes))
+}
+
+/// Defines each package for whose prefixes `is_wanted` holds, and leaves shadowing on.
+pub(super) fn link_packages<T: LockgateView + WasiView>(
+    linker: &mut Linker<T>,
+    waiting: Waiting,
+    is_wanted: impl Fn(&[&str]) -> bool,
+) -> wasmtime::Result<()> {
     // A later package may replace functions of an earlier one.
     let packages: [(&[&str], Link<T>); _] = [
         (&["wasi:io/"], io::link),
@@ -39,7 +48,7 @@ pub(crate) fn link_imports<T: LockgateView + WasiView>(
     ];
     linker.allow_shadowing(true);
     for (prefixes, link) in packages {
-        if imports_any(component, prefixes) {
+        if is_wanted(prefixes) {
             link(linker, waiting)?;
         }
     }

@@ -150,3 +150,43 @@ fn a_run_reports_its_own_overflow_even_if_the_capture_was_taken_meanwhile() {
     assert!(run(1001).unwrap_err().to_string().contains("No space left"));
     assert!(run(1).unwrap().success());
 }
+
+#[test]
+fn one_call_fills_a_linker_whose_files_are_under_the_policy() {
+    let dir = Dir::new();
+    dir.file("open", "text").file("secret", "text");
+    let policy =
+        Policy::builder().read(dir.path("")).deny_read(dir.path("secret")).build().unwrap();
+    let engine = Engine::default();
+    let component = Component::from_file(&engine, guest_path("plain")).unwrap();
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let reads = |name: &str, is_async: bool| {
+        let (stdout, mut linker) = (Output::capture(100), Linker::new(&engine));
+        let lockgate = LockgateCtx::builder(&policy).stdout(&stdout).build().unwrap();
+        let mut wasi = WasiCtx::builder();
+        lockgate
+            .configure_wasi(wasi.args(&["plain", "read", dir.path(name).to_str().unwrap()]))
+            .unwrap();
+        let mut store = Store::new(&engine, OwnData(lockgate, wasi.build(), ResourceTable::new()));
+        let _ = if is_async {
+            lockgate::linker::add_all_async(&mut linker).unwrap();
+            executor.block_on(async {
+                let command = wasmtime_wasi::p2::bindings::Command::instantiate_async(
+                    &mut store, &component, &linker,
+                )
+                .await;
+                command.unwrap().wasi_cli_run().call_run(&mut store).await
+            })
+        } else {
+            lockgate::linker::add_all_sync(&mut linker).unwrap();
+            let command = Command::instantiate(&mut store, &component, &linker).unwrap();
+            command.wasi_cli_run().call_run(&mut store)
+        };
+        stdout.take() == b"text"
+    };
+    // wasmtime-wasi's own files would have withheld the whole folder.
+    assert_eq!(
+        [false, true].map(|it| [reads("open", it), reads("secret", it)]),
+        [[true, false]; 2]
+    );
+}

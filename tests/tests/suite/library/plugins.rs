@@ -213,6 +213,46 @@ fn exports_can_be_called_by_name() {
 }
 
 #[test]
+fn an_argument_of_the_wrong_type_is_invalid_and_the_instance_lives_on() {
+    let component = r#"(component
+        (core module $m (func (export "f") (param i32 i32 i32 i32 i32 i32 i32 i32 i32)))
+        (core instance $i (instantiate $m))
+        (type $e (enum "a")) (export $enum "e" (type $e))
+        (type $f (flags "a")) (export $flags "g" (type $f))
+        (type $v (variant (case "a" u8))) (export $variant "v" (type $v))
+        (type $r (record (field "a" u8))) (export $record "r" (type $r))
+        (func (export "f") (param "e" $enum) (param "f" $flags) (param "v" $variant)
+            (param "r" $record) (param "t" (tuple u8)) (param "o" (option u8)) (param "x" (result))
+            (canon lift (core func $i "f"))))"#;
+    let (nothing, wasm) = (Policy::builder().build().unwrap(), wat::parse_str(component).unwrap());
+    let mut plugin = Plugin::builder(runtime(), &nothing).load_bytes("p", &wasm).unwrap();
+    let args = |name: &str, value: Val, payload| {
+        [
+            Val::Enum(name.into()),
+            Val::Flags(vec![name.into()]),
+            Val::Variant("a".into(), Some(value.clone().into())),
+            Val::Record(vec![(name.into(), Val::U8(1))]),
+            Val::Tuple(vec![value.clone()]),
+            Val::Option(Some(value.into())),
+            Val::Result(Ok(payload)),
+        ]
+    };
+    let right = args("a", Val::U8(1), None);
+    for (index, wrong) in args("b", Val::S8(1), Some(Val::U8(1).into())).into_iter().enumerate() {
+        let mut mixed = right.clone();
+        mixed[index] = wrong;
+        assert!(matches!(plugin.invoke("f", &mixed), Err(CallError::Invalid(_))), "{mixed:?}");
+        assert_eq!((plugin.invoke("f", &right), plugin.instances()), (Ok(None), 1));
+    }
+
+    let mut plugin = unruly(Policy::builder());
+    assert_eq!(count(&mut plugin), 1);
+    let error = plugin.invoke("perform", &[Val::List(vec![Val::U32(1)])]).unwrap_err();
+    assert!(error.to_string().ends_with("the argument words of perform has the wrong type"));
+    assert_eq!(count(&mut plugin), 2);
+}
+
+#[test]
 fn a_mapped_file_that_changes_fails_the_next_call() {
     let dir = Dir::new();
     let data = dir.file("data", lockgate_tests::pattern(0, 1 << 20)).path("data");
