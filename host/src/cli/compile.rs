@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use lockgate::{LoadError, Runtime, RuntimeBuilder};
+use lockgate::{LoadError, Output, Runtime, RuntimeBuilder};
 
-use crate::limit_table::{Time, Unit};
+use crate::limit_table::{Size, Time, Unit};
+use crate::notices::Notices;
 
 /// A shorter compilation is not worth a line that flashes by.
 const SILENT_FOR: Duration = Duration::from_millis(500);
@@ -28,6 +29,9 @@ pub struct CompileFlags {
     /// Give up if compiling takes longer than this
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = Time::parse)]
     compile_timeout: Duration,
+    /// Give up if compiling needs more memory than this
+    #[arg(long, value_name = "SIZE", default_value = "8GiB", value_parser = Size::parse)]
+    max_compile_memory: u64,
     /// Compile for debugging: stacks after a timeout or Ctrl-C, and files and lines in backtraces
     #[arg(long)]
     debug: bool,
@@ -39,12 +43,15 @@ impl CompileFlags {
         Runtime::builder()
             .exits_after_run(true)
             .debug(self.debug)
+            .compiler_process("/proc/self/exe")
+            .max_compile_memory(self.max_compile_memory)
             .compile_timeout(self.compile_timeout)
             .compile_progress(show_progress)
     }
 }
 
 pub fn fill_cache(options: &Options) -> Result<()> {
+    Notices(Output::stderr()?).show_library_log(false);
     let runtime = options.compiling.runtime().build()?;
     options
         .files
@@ -56,6 +63,7 @@ pub fn fill_cache(options: &Options) -> Result<()> {
 pub fn explain(file: &Path, error: LoadError) -> Error {
     let hint = match error {
         LoadError::CompileTimeout(_) => ": see --compile-timeout",
+        LoadError::CompileMemory(_) => ": see --max-compile-memory, and `ulimit` if that is lower",
         LoadError::NotACommand => " with --invoke",
         _ => "",
     };

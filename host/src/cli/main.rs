@@ -68,6 +68,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(served) = lockgate::Runtime::serve_as_compiler() {
+        let said = served.inspect_err(|error| _ = writeln!(io::stderr(), "{error}"));
+        return said.map_or(ERROR, |()| 0).into();
+    }
     let is_run = env::args_os().nth(1).is_some_and(|command| command == "run");
     let failure = if is_run { ending::NOT_STARTED } else { ERROR };
     let message = match Command::try_parse().map(execute) {

@@ -14,6 +14,8 @@ pub enum RunError {
     Policy(PolicyError),
     /// This grant would let a guest write the code cache, and so run native code later.
     WritableCache(String),
+    /// This grant would let a guest replace the program that compiles, and so run native code later.
+    WritableCompiler(String),
     /// The host ran out of something, or the guests' output could not be written.
     Io(io::Error),
 }
@@ -27,6 +29,10 @@ impl fmt::Display for RunError {
                 f,
                 "a write grant ({grant}) covers the code cache, from which a guest could run native code: narrow the grant, or move the cache with XDG_CACHE_HOME"
             ),
+            Self::WritableCompiler(grant) => write!(
+                f,
+                "a write grant ({grant}) covers the compiler's program, with which a guest could run native code: narrow the grant, or move the program"
+            ),
             Self::Io(error) => error.fmt(f),
         }
     }
@@ -37,7 +43,7 @@ impl error::Error for RunError {
         match self {
             Self::Policy(error) => error.source(),
             Self::Io(error) => Some(error),
-            Self::WorkerCount | Self::WritableCache(_) => None,
+            Self::WorkerCount | Self::WritableCache(_) | Self::WritableCompiler(_) => None,
         }
     }
 }

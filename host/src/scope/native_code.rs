@@ -11,18 +11,20 @@ use crate::policy::{Policy, real_path};
 /// A place from which this process runs native code.
 pub(crate) enum NativeCode {
     Cache(PathBuf),
+    Compiler(PathBuf),
 }
 
 impl NativeCode {
     fn path(&self) -> &Path {
         match self {
-            Self::Cache(path) => path,
+            Self::Cache(path) | Self::Compiler(path) => path,
         }
     }
 
     fn refusal(&self, grant: String) -> RunError {
         match self {
             Self::Cache(_) => RunError::WritableCache(grant),
+            Self::Compiler(_) => RunError::WritableCompiler(grant),
         }
     }
 }

@@ -47,6 +47,11 @@ pub(crate) struct Entry<'a> {
     key: String,
 }
 
+/// Engines with the same hash can run each other's code.
+pub(super) fn compatibility_hash(engine: &Engine) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(engine.precompile_compatibility_hash())
+}
+
 impl Cache {
     /// None if the folder cannot be used, which only costs time.
     pub fn open(folder: &Path) -> Option<Self> {
@@ -71,8 +76,7 @@ impl Cache {
     }
 
     pub fn entry<'a>(&'a self, engine: &'a Engine, format: Format, wasm: &[u8]) -> Entry<'a> {
-        let hasher = BuildHasherDefault::<DefaultHasher>::default();
-        let settings = hasher.hash_one(engine.precompile_compatibility_hash());
+        let settings = compatibility_hash(engine);
         // Every start hashes the whole file, and many CPUs have no instructions for SHA-256.
         let key = format!("{}-{settings:016x}-sum", blake3::hash(wasm));
         Entry { cache: self, engine, format, key }

@@ -6,6 +6,9 @@ use std::path::Path;
 use wasmtime::component::Component;
 use wasmtime::{Engine, Module};
 
+use super::load_error::LoadError;
+use super::recognise;
+
 pub(crate) const MAGIC: &[u8] = b"\0asm";
 const MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
@@ -15,17 +18,18 @@ pub(crate) enum Code {
     Module(Module),
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Format {
     Component,
     Module,
 }
 
 impl Format {
-    /// None if `wasm` is not WebAssembly.
-    pub fn of(wasm: &[u8]) -> Option<Self> {
-        let format = if wasm.starts_with(MODULE_HEADER) { Self::Module } else { Self::Component };
-        wasm.starts_with(MAGIC).then_some(format)
+    pub fn of(wasm: &[u8]) -> Result<Self, LoadError> {
+        if !wasm.starts_with(MAGIC) {
+            return Err(recognise::other_file(wasm));
+        }
+        Ok(if wasm.starts_with(MODULE_HEADER) { Self::Module } else { Self::Component })
     }
 
     pub fn compile(self, engine: &Engine, wasm: &[u8]) -> wasmtime::Result<Vec<u8>> {

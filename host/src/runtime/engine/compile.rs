@@ -3,140 +3,87 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::Runtime;
 use super::code::{Code, Format, MAGIC};
+use super::compiler::{Compilation, Task};
 use super::load_error::LoadError;
+use super::outline::{Outline, up_to_last_import};
 
 const MAX_FILE: u64 = 1 << 30;
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// Enough of a file that is not WebAssembly to tell what it is instead.
+const HEAD: u64 = 256;
 
 impl Runtime {
-    /// Compiles a component or a module into the cache, unless it is there, so that loading it
-    /// later is quick. It runs nothing.
-    pub fn precompile(&self, path: impl AsRef<Path>) -> Result<(), LoadError> {
-        let wasm = read_wasm(path.as_ref())?;
-        let format = Format::of(&wasm).ok_or(LoadError::NotWasm)?;
+    /// Compiles `wasm` into the cache, unless it is there.
+    pub(crate) fn fill_cache(&self, wasm: &[u8]) -> Result<(), LoadError> {
+        let format = Format::of(wasm)?;
         let no_cache = || LoadError::NotCached(io::Error::other("there is no usable cache folder"));
-        let entry = self.cache().ok_or_else(no_cache)?.entry(self.engine(), format, &wasm);
+        let entry = self.cache().ok_or_else(no_cache)?.entry(self.engine(), format, wasm);
         if entry.fetch().is_none() {
-            entry.store(&self.compile(format, &wasm)?).map_err(LoadError::NotCached)?;
+            let image = Compilation::start(self).perform(Task::Compile(format), wasm)?;
+            entry.store(&image).map_err(LoadError::NotCached)?;
         }
         Ok(())
     }
 
-    pub(crate) fn fetch_or_compile(&self, wasm: &[u8]) -> Result<Code, LoadError> {
-        let format = Format::of(wasm).ok_or(LoadError::NotWasm)?;
+    /// Before it compiles anything costly, `check_imports` sees the [imports alone](Self::imports_of).
+    pub(crate) fn fetch_or_compile(
+        &self,
+        wasm: &[u8],
+        check_imports: Option<CheckImports>,
+    ) -> Result<Code, LoadError> {
+        let format = Format::of(wasm)?;
         let cached = self.cache().map(|cache| (cache, cache.entry(self.engine(), format, wasm)));
         if let Some(code) = cached.as_ref().and_then(|(_, entry)| entry.fetch()) {
             return Ok(code);
         }
-        let image = self.compile(format, wasm)?;
+        let compilation = Compilation::start(self);
+        if let Some(check) = check_imports {
+            self.compile_imports(&compilation, wasm)?.as_ref().map_or(Ok(()), check)?;
+        }
+        let image = compilation.perform(Task::Compile(format), wasm)?;
+        drop(compilation);
         if let Some((cache, entry)) = cached {
             match entry.store(&image) {
                 Ok(code) => return Ok(code),
                 Err(error) => cache.warn(&error),
             }
         }
+        self.load_image(format, &image)
+    }
+
+    /// A stand-in for `wasm` that has its imports and none of its functions, so that a linker can
+    /// judge it at once. None if there is nothing to judge.
+    pub(crate) fn imports_of(&self, wasm: &[u8]) -> Result<Option<Code>, LoadError> {
+        self.compile_imports(&Compilation::start(self), wasm)
+    }
+
+    pub(crate) fn outline_of(&self, wasm: &[u8]) -> Result<Outline, LoadError> {
+        Format::of(wasm)?;
+        let json = Compilation::start(self).perform(Task::Outline, wasm)?;
+        serde_json::from_slice(&json).map_err(|error| LoadError::Engine(error.to_string()))
+    }
+
+    fn compile_imports(
+        &self,
+        compilation: &Compilation<'_>,
+        wasm: &[u8],
+    ) -> Result<Option<Code>, LoadError> {
+        let format = Format::of(wasm)?;
+        let Some(start) = up_to_last_import(wasm) else { return Ok(None) };
+        self.load_image(format, &compilation.perform(Task::Compile(format), start)?).map(Some)
+    }
+
+    fn load_image(&self, format: Format, image: &[u8]) -> Result<Code, LoadError> {
         #[expect(unsafe_code)]
-        // SAFETY: the image has just been compiled.
-        let code = unsafe { format.load(self.engine(), &image) };
+        // SAFETY: both callers have just had the image compiled.
+        let code = unsafe { format.load(self.engine(), image) };
         code.map_err(|error| LoadError::Engine(format!("{error:#}")))
     }
-
-    fn compile(&self, format: Format, wasm: &[u8]) -> Result<Vec<u8>, LoadError> {
-        let compilers = Compilers::start(0).or_else(|_| Compilers::start(1))?;
-        let (finished, result) = mpsc::channel();
-        let (engine, own_copy) = (self.engine().clone(), wasm.to_vec());
-        compilers.pool.spawn(move || drop(finished.send(format.compile(&engine, &own_copy))));
-        let result = self.wait_for(&result);
-        if let Some(report) = &self.settings().compile_progress {
-            report(None);
-        }
-        let image = result?;
-        compilers.join();
-        image.map_err(|error| {
-            // Its async types do not validate here, so its names are all there is to go by.
-            let mut names = memchr::memmem::find_iter(wasm, "wasi:").map(|start| &wasm[start..]);
-            if format == Format::Component && names.any(is_wasi_03) {
-                LoadError::Wasi03
-            } else {
-                LoadError::invalid(&error)
-            }
-        })
-    }
-
-    fn wait_for<T>(&self, result: &mpsc::Receiver<T>) -> Result<T, LoadError> {
-        let started = Instant::now();
-        let limit = self.settings().compile_timeout.unwrap_or(Duration::MAX);
-        while let Some(left) = limit.checked_sub(started.elapsed()) {
-            match result.recv_timeout(left.min(PROGRESS_INTERVAL)) {
-                Ok(value) => return Ok(value),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(LoadError::Invalid("the compiler crashed".into()));
-                }
-            }
-            if let Some(report) = &self.settings().compile_progress {
-                report(Some(started.elapsed()));
-            }
-        }
-        Err(LoadError::CompileTimeout(limit))
-    }
 }
 
-/// The threads of one compilation. Left to itself, Wasmtime uses Rayon's global pool, which panics
-/// if it cannot get its threads and keeps them for ever if it can.
-struct Compilers {
-    pool: ThreadPool,
-    threads: Vec<JoinHandle<()>>,
-}
-
-impl Compilers {
-    /// A `count` of 0 is one for each CPU.
-    fn start(count: usize) -> Result<Self, LoadError> {
-        let mut threads = Vec::new();
-        // With a handler, a panic reaches `wait_for` as a closed channel. Without, Rayon aborts.
-        let builder = ThreadPoolBuilder::new().num_threads(count).panic_handler(drop);
-        let builder = builder.spawn_handler(|worker| {
-            threads.push(
-                thread::Builder::new().name("lockgate-compile".into()).spawn(|| worker.run())?,
-            );
-            Ok(())
-        });
-        match builder.build() {
-            Ok(pool) => Ok(Self { pool, threads }),
-            Err(error) => {
-                join_all(threads);
-                Err(LoadError::Engine(format!("cannot start a thread to compile on: {error}")))
-            }
-        }
-    }
-
-    fn join(self) {
-        drop(self.pool);
-        join_all(self.threads);
-    }
-}
-
-fn join_all(threads: Vec<JoinHandle<()>>) {
-    threads.into_iter().for_each(|thread| drop(thread.join()));
-}
-
-/// Whether `text` starts with a name such as `wasi:cli/run@0.3.0`.
-pub(crate) fn is_wasi_03(text: &[u8]) -> bool {
-    text.strip_prefix(b"wasi:").is_some_and(|rest| {
-        let name = rest
-            .iter()
-            .take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'/');
-        rest[name.count()..].starts_with(b"@0.3.")
-    })
-}
+type CheckImports = fn(&Code) -> Result<(), LoadError>;
 
 /// Reads no further than it must to see that a file is too large, or is not WebAssembly.
 pub(crate) fn read_wasm(path: &Path) -> Result<Vec<u8>, LoadError> {
@@ -150,8 +97,8 @@ pub(crate) fn read_wasm(path: &Path) -> Result<Vec<u8>, LoadError> {
         // A pipe states no size.
         let mut file = file.take(MAX_FILE + 1);
         let mut bytes = Vec::new();
-        file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut bytes)?;
-        if bytes == MAGIC {
+        file.by_ref().take(HEAD).read_to_end(&mut bytes)?;
+        if bytes.starts_with(MAGIC) {
             bytes.try_reserve(size as usize)?;
             file.read_to_end(&mut bytes)?;
         }

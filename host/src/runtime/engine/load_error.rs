@@ -11,8 +11,10 @@ use crate::base::text;
 pub enum LoadError {
     /// The file cannot be read.
     Read(io::Error),
-    /// It is not WebAssembly.
+    /// It is not WebAssembly, nor anything else that Lockgate recognises.
     NotWasm,
+    /// It is another kind of file, or WebAssembly for another kind of host. The text says which.
+    Unsupported(String),
     /// It is a core module, and a plugin has to be a component.
     CoreModule,
     /// It is written against WASI 0.3.
@@ -23,23 +25,21 @@ pub enum LoadError {
     MissingImport(String),
     /// It is no program: a component without `wasi:cli/run`, or a module without `_start`.
     NotACommand,
-    /// Wasmtime cannot be set up on this machine, or cannot get a thread to compile on.
+    /// Wasmtime cannot be set up on this machine, or the compiler could not do its work.
     Engine(String),
     /// Compiling it took longer than this.
     CompileTimeout(Duration),
+    /// Compiling it needs more than this many bytes, which is all that the compiler may use.
+    CompileMemory(u64),
     /// Its compiled code was to be cached, and could not be.
     NotCached(io::Error),
     /// The call to make names no export, or does not fit the export's type.
     BadCall(String),
-    /// A plugin's policy would let it write the code cache.
+    /// The runtime's settings conflict with each other, or with a plugin's policy.
     Refused(String),
 }
 
 impl LoadError {
-    pub(crate) fn invalid(error: &wasmtime::Error) -> Self {
-        Self::Invalid(text::escaped(&format!("{error:#}")))
-    }
-
     /// Wasmtime's linker quotes the import, and then the item within it, and says of an item that is
     /// absent that it has "the wrong type".
     pub(crate) fn unlinked(error: &wasmtime::Error) -> Self {
@@ -66,13 +66,21 @@ impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const BUILD: &str = "build it with `cargo build --target wasm32-wasip2`";
         match self {
-            Self::Read(error) => write!(f, "cannot read the component: {error}; check the path"),
+            Self::Read(error) => {
+                let is_path =
+                    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::IsADirectory);
+                let advice = if is_path { "; check the path" } else { "" };
+                write!(f, "cannot read the component: {error}{advice}")
+            }
             Self::NotWasm => {
-                write!(f, "this is not a WebAssembly component or module in binary form: {BUILD}")
+                write!(
+                    f,
+                    "this is not a WebAssembly component or module in binary form: if it comes from Rust, {BUILD}"
+                )
             }
             Self::CoreModule => write!(
                 f,
-                "this is a core module, not a component: {BUILD}, or wrap it with `wasm-tools component new`"
+                "this is a core module, not a component: {BUILD}, or wrap it with `wasm-tools component new --adapt` and the preview 1 adapter"
             ),
             Self::Wasi03 => {
                 write!(f, "this is a WASI 0.3 component, and Lockgate runs WASI 0.2: {BUILD}")
@@ -88,12 +96,17 @@ impl fmt::Display for LoadError {
                 f,
                 "this is not a program, because it does not export wasi:cli/run or _start: build it with a `main`, or call one of its exports"
             ),
-            Self::Engine(cause) => write!(f, "cannot set up Wasmtime: {cause}"),
+            Self::Engine(cause) => write!(f, "cannot use Wasmtime: {}", cause.trim_end()),
             Self::CompileTimeout(limit) => {
                 write!(f, "compiling it took longer than {}", humantime::format_duration(*limit))
             }
+            Self::CompileMemory(limit) => {
+                write!(f, "compiling it needs more than {} of memory", bytesize::ByteSize(*limit))
+            }
             Self::NotCached(error) => write!(f, "cannot cache its compiled code: {error}"),
-            Self::BadCall(cause) | Self::Refused(cause) => f.write_str(cause),
+            Self::BadCall(cause) | Self::Refused(cause) | Self::Unsupported(cause) => {
+                f.write_str(cause)
+            }
         }
     }
 }

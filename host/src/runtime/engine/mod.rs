@@ -3,7 +3,11 @@
 mod cache;
 pub(super) mod code;
 pub(super) mod compile;
+mod compiler;
+mod compiler_process;
 pub(super) mod load_error;
+pub(super) mod outline;
+pub(super) mod recognise;
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -11,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use wasmtime::{Config, Engine, WasmBacktraceDetails};
 
 use cache::Cache;
@@ -24,6 +29,9 @@ pub(crate) const MEMORY_CEILING: u64 = 4 << 30;
 const CAPTURED_FRAMES: usize = 64;
 /// With bounds checks in the code, a guard region only saves a few of them.
 const SMALL_GUARD: u64 = 64 << 10;
+const DEFAULT_COMPILE_MEMORY: u64 = 8 << 30;
+/// The running program, which nothing can write or replace under this name.
+const OWN_PROGRAM: &str = "/proc/self/exe";
 
 type Progress = Arc<dyn Fn(Option<Duration>) + Send + Sync>;
 
@@ -42,6 +50,8 @@ struct Inner {
 #[must_use]
 pub struct RuntimeBuilder {
     pub(crate) cache_dir: Option<PathBuf>,
+    compiler_process: Option<PathBuf>,
+    max_compile_memory: Option<u64>,
     pub(crate) compile_timeout: Option<Duration>,
     pub(crate) compile_progress: Option<Progress>,
     pub(crate) debug: bool,
@@ -65,6 +75,8 @@ impl Runtime {
     pub fn builder() -> RuntimeBuilder {
         RuntimeBuilder {
             cache_dir: Self::default_cache_dir(),
+            compiler_process: None,
+            max_compile_memory: None,
             compile_timeout: None,
             compile_progress: None,
             debug: false,
@@ -94,7 +106,13 @@ impl Runtime {
 
     /// The places from which this runtime runs native code, and which guests must not write.
     pub(crate) fn native_code(&self) -> impl Iterator<Item = NativeCode> {
-        self.settings().cache_dir.clone().map(NativeCode::Cache).into_iter()
+        let RuntimeBuilder { cache_dir, compiler_process, .. } = self.settings();
+        let compiler = compiler_process.clone().filter(|path| path != Path::new(OWN_PROGRAM));
+        cache_dir
+            .clone()
+            .map(NativeCode::Cache)
+            .into_iter()
+            .chain(compiler.map(NativeCode::Compiler))
     }
 
     fn cache(&self) -> Option<&Cache> {
@@ -112,8 +130,29 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Gives up on a compilation after this long. The compiler cannot be stopped, so its threads
-    /// work on until they finish or the process exits. By default there is no limit.
+    /// Compiles in a process of its own, so that a costly file cannot exhaust this one. `command` is
+    /// the path of the `lockgate` command of this very version, and is never looked up in `PATH`.
+    ///
+    /// What it compiles runs unchecked, so a run or a plugin whose grants could write it is refused.
+    pub fn compiler_process(mut self, command: impl AsRef<Path>) -> Self {
+        let command = command.as_ref();
+        let in_this_folder = || Path::new(".").join(command);
+        self.compiler_process =
+            Some(std::path::absolute(command).unwrap_or_else(|_| in_this_folder()));
+        self
+    }
+
+    /// Limits the memory of the [compiler's process](Self::compiler_process), without which
+    /// [`build`](Self::build) fails. The default is 8 GiB.
+    pub fn max_compile_memory(mut self, bytes: u64) -> Self {
+        self.max_compile_memory = Some(bytes);
+        self
+    }
+
+    /// Gives up on a compilation after this long. By default there is no limit.
+    ///
+    /// Only a [compiler's process](Self::compiler_process) can be stopped. Without one, the compiler's
+    /// threads work on until they finish or this process exits.
     pub fn compile_timeout(mut self, timeout: Duration) -> Self {
         self.compile_timeout = Some(timeout);
         self
@@ -160,10 +199,41 @@ impl RuntimeBuilder {
         !self.exits_after_run || self.debug
     }
 
-    /// Fails only if Wasmtime cannot run on this machine.
+    fn engine_settings(&self) -> EngineSettings {
+        let Self { debug, memory_reservation, .. } = *self;
+        EngineSettings {
+            has_interrupt_checks: self.has_interrupt_checks(),
+            debug,
+            memory_reservation,
+        }
+    }
+
+    /// Fails if Wasmtime cannot run on this machine, or a limit could not be enforced.
     pub fn build(self) -> Result<Runtime, LoadError> {
+        if self.max_compile_memory.is_some() && self.compiler_process.is_none() {
+            return Err(LoadError::Refused(
+                "`max_compile_memory` needs a `compiler_process`".into(),
+            ));
+        }
+        let engine = self.engine_settings().engine();
+        let engine = engine.map_err(|error| LoadError::Engine(format!("{error:#}")))?;
+        let cache = self.cache_dir.as_deref().and_then(Cache::open);
+        Ok(Runtime(Arc::new(Inner { engine, cache, settings: self })))
+    }
+}
+
+/// All that the compiled code depends on. A compiler's process makes the same engine from it.
+#[derive(Serialize, Deserialize)]
+struct EngineSettings {
+    has_interrupt_checks: bool,
+    debug: bool,
+    memory_reservation: u64,
+}
+
+impl EngineSettings {
+    fn engine(&self) -> wasmtime::Result<Engine> {
         let mut config = Config::new();
-        config.epoch_interruption(self.has_interrupt_checks());
+        config.epoch_interruption(self.has_interrupt_checks);
         // Mapping relies on this, and on the default allocator, which never reuses a memory.
         config.memory_may_move(false);
         config.wasm_backtrace_max_frames(NonZeroUsize::new(CAPTURED_FRAMES));
@@ -174,10 +244,7 @@ impl RuntimeBuilder {
             config.memory_reservation(self.memory_reservation.next_multiple_of(SMALL_GUARD));
             config.memory_guard_size(SMALL_GUARD).memory_reservation_for_growth(0);
         }
-        let engine =
-            Engine::new(&config).map_err(|error| LoadError::Engine(format!("{error:#}")))?;
-        let cache = self.cache_dir.as_deref().and_then(Cache::open);
-        Ok(Runtime(Arc::new(Inner { engine, cache, settings: self })))
+        Engine::new(&config)
     }
 }
 

@@ -15,12 +15,8 @@ pub(crate) struct Export {
 }
 
 impl Export {
-    /// As WAVE writes it: `example:lint/rules.check@1.0.0`.
-    pub fn full_name(&self) -> String {
-        let Some(interface) = &self.interface else { return self.name.clone() };
-        let (interface, version) =
-            interface.split_at(interface.find('@').unwrap_or(interface.len()));
-        format!("{interface}.{}{version}", self.name)
+    fn full_name(&self) -> String {
+        full_name(self.interface.as_deref(), &self.name)
     }
 
     fn has_full_name(&self, wanted: &str) -> bool {
@@ -29,7 +25,14 @@ impl Export {
     }
 }
 
-pub(crate) fn exported_functions(component: &Component) -> Vec<Export> {
+/// A function's name as WAVE writes it: `example:lint/rules.check@1.0.0`.
+pub(super) fn full_name(interface: Option<&str>, function: &str) -> String {
+    let Some(interface) = interface else { return function.into() };
+    let (interface, version) = interface.split_at(interface.find('@').unwrap_or(interface.len()));
+    format!("{interface}.{function}{version}")
+}
+
+fn exported_functions(component: &Component) -> Vec<Export> {
     let (engine, ty) = (component.engine(), component.component_type());
     let function = |interface: Option<&str>, name: &str| {
         let within = interface.and_then(|interface| component.get_export_index(None, interface));

@@ -2,17 +2,14 @@
 
 use std::path::Path;
 
-use wasmtime::Module;
-use wasmtime::component::Component;
-use wasmtime::component::types::ComponentItem;
-
-use super::exports::exported_functions;
+use super::exports::full_name;
 use super::program::Program;
 use crate::base::text;
 use crate::runtime::engine::Runtime;
-use crate::runtime::engine::code::Code;
 use crate::runtime::engine::compile::read_wasm;
 use crate::runtime::engine::load_error::LoadError;
+use crate::runtime::engine::outline::Outline;
+use crate::runtime::engine::recognise::is_wasi_03;
 
 /// What a component or a module asks of its host. Its text is safe to print.
 #[derive(Debug)]
@@ -24,7 +21,7 @@ pub struct Inspection {
     pub imports: Vec<Import>,
     /// The functions that it exports, by the names that a call would use.
     pub exports: Vec<String>,
-    /// Why [`Runtime::load`] would refuse it, if it would.
+    /// Why [`Runtime::load`] would refuse it, as far as its imports and exports show.
     pub problem: Option<LoadError>,
 }
 
@@ -39,52 +36,38 @@ pub struct Import {
 }
 
 impl Runtime {
-    /// Lists what a component or a module imports and exports. It runs nothing.
+    /// Lists what a component or a module imports and exports. It neither compiles nor validates
+    /// its functions, so it is quick at any size.
     pub fn inspect(&self, path: impl AsRef<Path>) -> Result<Inspection, LoadError> {
-        let code = self.fetch_or_compile(&read_wasm(path.as_ref())?)?;
-        let (imports, exports): (_, Vec<String>) = match &code {
-            Code::Component(component) => {
-                let functions = exported_functions(component);
-                (component_imports(component), functions.iter().map(|it| it.full_name()).collect())
-            }
-            Code::Module(module) => {
-                let functions = module.exports().filter(|export| export.ty().func().is_some());
-                (module_imports(module), functions.map(|export| export.name().into()).collect())
-            }
+        let wasm = read_wasm(path.as_ref())?;
+        let outline = self.outline_of(&wasm)?;
+        let imports = self.imports_of(&wasm);
+        let linked = imports.and_then(|code| code.as_ref().map_or(Ok(()), Program::check_imports));
+        let import = |(name, functions): &(String, Vec<String>)| Import {
+            name: text::escaped(name),
+            functions: functions.iter().map(|name| text::escaped(name)).collect(),
+        };
+        let export = |(interface, name): &(Option<String>, String)| {
+            text::escaped(&full_name(interface.as_deref(), name))
         };
         Ok(Inspection {
-            is_module: matches!(code, Code::Module(_)),
-            imports,
-            exports: exports.iter().map(|name| text::escaped(name)).collect(),
-            problem: Program::link(&code, None).err(),
+            is_module: outline.is_module,
+            imports: outline.imports.iter().map(import).collect(),
+            exports: outline.exports.iter().map(export).collect(),
+            problem: linked.and_then(|()| check_is_program(&outline)).err(),
         })
     }
 }
 
-fn component_imports(component: &Component) -> Vec<Import> {
-    let (engine, ty) = (component.engine(), component.component_type());
-    let imports = ty.imports(engine).map(|(name, import)| {
-        let mut functions = Vec::new();
-        if let ComponentItem::ComponentInstance(interface) = import.ty {
-            let used = interface
-                .exports(engine)
-                .filter(|(_, item)| matches!(item.ty, ComponentItem::ComponentFunc(_)));
-            functions.extend(used.map(|(name, _)| text::escaped(name)));
+fn check_is_program(outline: &Outline) -> Result<(), LoadError> {
+    let mut problem = LoadError::NotACommand;
+    for (interface, name) in &outline.exports {
+        match (interface, name.as_str()) {
+            (None, "_start") => return Ok(()),
+            (Some(interface), "run") if interface.starts_with("wasi:cli/run@0.2.") => return Ok(()),
+            (Some(interface), _) if is_wasi_03(interface.as_bytes()) => problem = LoadError::Wasi03,
+            _ => {}
         }
-        Import { name: text::escaped(name), functions }
-    });
-    imports.collect()
-}
-
-fn module_imports(module: &Module) -> Vec<Import> {
-    let mut imports: Vec<Import> = Vec::new();
-    let mut positions = std::collections::HashMap::new();
-    for item in module.imports() {
-        let position = *positions.entry(item.module()).or_insert_with(|| {
-            imports.push(Import { name: text::escaped(item.module()), functions: Vec::new() });
-            imports.len() - 1
-        });
-        imports[position].functions.extend(item.ty().func().map(|_| text::escaped(item.name())));
     }
-    imports
+    Err(problem)
 }

@@ -8,6 +8,7 @@ pub(super) mod program;
 use std::fmt;
 use std::path::Path;
 
+use crate::base::text;
 use crate::runtime::engine::Runtime;
 use crate::runtime::engine::code::Code;
 use crate::runtime::engine::compile::read_wasm;
@@ -47,13 +48,26 @@ impl Runtime {
         self.load_file(path.as_ref(), Some(call))
     }
 
+    /// Compiles a component or a module into the cache, unless it is there, so that loading it
+    /// later is quick. It runs nothing.
+    ///
+    /// It logs a warning first if the file imports something that only an application could provide.
+    pub fn precompile(&self, path: impl AsRef<Path>) -> Result<(), LoadError> {
+        let wasm = read_wasm(path.as_ref())?;
+        if let Some(Err(problem)) = self.imports_of(&wasm)?.as_ref().map(Program::check_imports) {
+            let file = text::path(path.as_ref());
+            tracing::warn!("warning: {file} cannot run by itself: {problem}");
+        }
+        self.fill_cache(&wasm)
+    }
+
     fn load_file(&self, path: &Path, call: Option<&str>) -> Result<Guest, LoadError> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         self.link(&name, &read_wasm(path)?, call)
     }
 
     fn link(&self, name: &str, wasm: &[u8], call: Option<&str>) -> Result<Guest, LoadError> {
-        let code = self.fetch_or_compile(wasm)?;
+        let code = self.fetch_or_compile(wasm, Some(Program::check_imports))?;
         let program = Program::link(&code, call)?;
         Ok(Guest { runtime: self.clone(), code, program, name: name.into() })
     }

@@ -9,8 +9,8 @@ use crate::bind::Waiting;
 use crate::embed::{LockgateCtx, link_imports};
 use crate::preview1::{self, Preview1};
 use crate::runtime::engine::code::Code;
-use crate::runtime::engine::compile::is_wasi_03;
 use crate::runtime::engine::load_error::LoadError;
+use crate::runtime::engine::recognise::{self, is_wasi_03};
 use crate::runtime::store::StoreData;
 
 /// Only a module has the state of preview 1.
@@ -32,9 +32,16 @@ impl Program {
         }
     }
 
+    /// Fails if a worker could not provide all that `code` imports.
+    pub fn check_imports(code: &Code) -> Result<(), LoadError> {
+        match code {
+            Code::Component(component) => link_for_worker(component).map(drop),
+            Code::Module(module) => link_module(module).map(drop),
+        }
+    }
+
     fn from_component(component: &Component, call: Option<&str>) -> Result<Self, LoadError> {
-        // Each worker has a thread, so a wait may as well park it.
-        let linked = link_component(&linker_for(component, Waiting::ParkThread)?, component)?;
+        let linked = link_for_worker(component)?;
         match call {
             Some(call) => Ok(Self::Export(linked, ComponentCall::parse(component, call)?)),
             None => CommandPre::new(linked)
@@ -44,13 +51,7 @@ impl Program {
     }
 
     fn from_module(module: &Module, call: Option<&str>) -> Result<Self, LoadError> {
-        let mut linker = wasmtime::Linker::new(module.engine());
-        let linked = preview1::link(&mut linker, |data: &mut WorkerData| {
-            data.state_mut().as_mut().expect("a module's worker is given this state")
-        });
-        let linked = linked
-            .and_then(|()| linker.instantiate_pre(module))
-            .map_err(|error| LoadError::unlinked(&error))?;
+        let linked = link_module(module)?;
         let call = match call {
             Some(call) => ModuleCall::parse(module, call)?,
             None => ModuleCall::parse(module, "_start()").or(Err(LoadError::NotACommand))?,
@@ -107,6 +108,22 @@ impl Program {
         let _ = store.data().lockgate.stdio.stdout.write(printed.as_bytes());
         Ok(0)
     }
+}
+
+fn link_for_worker(component: &Component) -> Result<component::InstancePre<WorkerData>, LoadError> {
+    // Each worker has a thread, so a wait may as well park it.
+    link_component(&linker_for(component, Waiting::ParkThread)?, component)
+}
+
+fn link_module(module: &Module) -> Result<wasmtime::InstancePre<WorkerData>, LoadError> {
+    let mut linker = wasmtime::Linker::new(module.engine());
+    let linked = preview1::link(&mut linker, |data: &mut WorkerData| {
+        data.state_mut().as_mut().expect("a module's worker is given this state")
+    });
+    let linked = linked.and_then(|()| linker.instantiate_pre(module));
+    linked.map_err(|error| {
+        recognise::other_host(module).unwrap_or_else(|| LoadError::unlinked(&error))
+    })
 }
 
 pub(crate) fn linker_for<T: Send + 'static>(

@@ -1,4 +1,4 @@
-//! Compiling, and the folder of compiled code.
+//! The folder of compiled code.
 
 use std::fs;
 

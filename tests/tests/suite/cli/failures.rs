@@ -150,7 +150,7 @@ fn having_no_threads_left_is_an_error() {
     // The limit does not apply to root.
     let dir = Dir::for_each_user().pop().unwrap();
     let starved = "XDG_CACHE_HOME=$PWD/cache prlimit --nproc=1 lockgate run @hello";
-    dir.bash(starved).ends(125, "cannot start a thread to compile on");
+    dir.bash(starved).ends(125, "cannot start a process to compile in");
     dir.bash("XDG_CACHE_HOME=$PWD/cache lockgate compile @hello").ok();
     dir.bash(starved).ends(125, "worker 0 could not start: cannot start a thread");
 }

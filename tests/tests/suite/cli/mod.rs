@@ -1,6 +1,7 @@
 //! The command.
 
 mod cache;
+mod compiling;
 mod cpu_info;
 mod failures;
 mod run;
