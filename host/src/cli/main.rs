@@ -7,6 +7,7 @@ mod limit_table;
 #[path = "../base/printable.rs"]
 mod printable;
 
+mod audit_file;
 mod check;
 mod compile;
 mod cpu_info;

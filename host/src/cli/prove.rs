@@ -1,20 +1,21 @@
-//! `--explain`, `--fail-on-deny` and `--learn`, and the denials that every run prints.
+//! `--audit`, `--explain`, `--fail-on-deny` and `--learn`, and the denials that every run prints.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use lockgate::{
-    AuditEvent, AuditEventKind, ExitStatus, Outcome, Policy, PolicyDraft, Report, Run, Trace,
-    Verdict,
+    AuditEvent, AuditEventKind, AuditLog, ExitStatus, Outcome, Policy, PolicyDraft, Trace, Verdict,
 };
 use nix::libc::{SIGKILL, SIGPIPE};
 
+use crate::audit_file;
 use crate::notices::{Notices, Once};
 use crate::show::{describe_error, explain, printable};
 
-const NOT_SAVED: u8 = 125;
+const NOT_RECORDED: u8 = 125;
 const DENIED: u8 = 126;
 
 #[derive(clap::Args)]
@@ -34,62 +35,113 @@ pub struct ProveFlags {
 /// What those flags keep while a run lasts.
 pub struct Proof {
     flags: ProveFlags,
-    trace: Trace,
     draft: Option<PolicyDraft>,
-    has_child_failed: Arc<AtomicBool>,
+    observer: Arc<Observer>,
+}
+
+/// Hears each event of the run.
+struct Observer {
+    policy: Policy,
+    /// None unless the run is to be judged or learned from.
+    trace: Option<Trace>,
+    log: Option<AuditLog>,
+    said: Once,
+    shows_tolerated: bool,
+    watches: bool,
+    has_child_failed: AtomicBool,
+    /// Why the record of the run is incomplete, if it is.
+    gap: OnceLock<String>,
 }
 
 impl ProveFlags {
-    fn watches(&self) -> bool {
-        self.explain || self.fail_on_deny || self.learn.is_some()
-    }
-
-    /// Call it before any observer that can fail is added.
-    pub fn attach(self, run: Run, policy: &Policy, notices: &Notices) -> Result<(Run, Proof)> {
+    /// Opens the files to write to, so that a mistake in their names stops the run before it starts.
+    pub fn prepare(
+        self,
+        policy: &Policy,
+        audit_path: Option<&Path>,
+        notices: &Notices,
+    ) -> Result<Proof> {
         let open = |path| PolicyDraft::open(path).with_context(|| cannot_learn(path));
         let draft = self.learn.as_deref().map(open).transpose()?;
-        let (trace, has_child_failed) = (Trace::new(policy), Arc::<AtomicBool>::default());
         let is_traced = self.fail_on_deny || draft.is_some();
-        let run = if is_traced { run.trace(&trace) } else { run.watch_children(self.explain) };
+        let observer = Observer {
+            policy: policy.clone(),
+            trace: is_traced.then(|| Trace::new(policy)),
+            log: audit_path.map(audit_file::open).transpose()?,
+            said: Once::new(notices),
+            shows_tolerated: self.explain,
+            watches: is_traced || self.explain,
+            has_child_failed: false.into(),
+            gap: OnceLock::new(),
+        };
+        Ok(Proof { flags: self, draft, observer: observer.into() })
+    }
+}
 
-        let (said, policy, failed) = (Once::new(notices), policy.clone(), has_child_failed.clone());
-        let shows_tolerated = self.explain;
-        let run = run.audit(move |event| {
-            if let AuditEventKind::ChildEnd { status: Some(status), .. } = event.kind {
-                failed.fetch_or(is_failure(status), Relaxed);
+impl Observer {
+    fn observe(&self, event: &AuditEvent) -> io::Result<()> {
+        self.trace.iter().for_each(|trace| trace.record(event));
+        match &event.kind {
+            AuditEventKind::ChildEnd { status: Some(status), .. } => {
+                self.has_child_failed.fetch_or(is_failure(*status), Relaxed);
             }
-            match denial(event) {
-                Some(denial) if !event.is_tolerated_by(&policy) => {
-                    said.say(format!("denied {denial}"))
-                }
-                Some(denial) if shows_tolerated => said.say(format!("tolerated {denial}")),
-                _ => {}
+            AuditEventKind::Gap { cause, .. } => _ = self.gap.get_or_init(|| cause.clone()),
+            _ => {}
+        }
+        match denial(event) {
+            Some(denial) if !event.is_tolerated_by(&self.policy) => {
+                self.said.say(format!("denied {denial}"))
             }
-            Ok(())
-        });
-        Ok((run, Proof { flags: self, trace, draft, has_child_failed }))
+            Some(denial) if self.shows_tolerated => self.said.say(format!("tolerated {denial}")),
+            _ => {}
+        }
+        let Some(log) = &self.log else { return Ok(()) };
+        log.append(event).inspect_err(|error| {
+            self.said.say(format!("cannot write the audit log, so requests are denied: {error}"));
+            // The guest may carry on after such a denial, and its run would then prove nothing.
+            if self.watches {
+                self.gap.get_or_init(|| format!("cannot write the audit log: {error}"));
+            }
+        })
     }
 }
 
 impl Proof {
+    /// What to give to `watch_children`.
+    pub fn watches(&self) -> bool {
+        self.observer.watches
+    }
+
+    /// What to give to `audit`.
+    pub fn observer(&self) -> impl Fn(&AuditEvent) -> io::Result<()> + Send + Sync + 'static {
+        let observer = self.observer.clone();
+        move |event| observer.observe(event)
+    }
+
     /// Says what there is to say, and returns the status to exit with in place of `code`.
-    pub fn conclude(self, report: &Report, mut code: u8, notices: &Notices) -> u8 {
-        let Self { flags, trace, draft, has_child_failed } = self;
-        let has_finished = !matches!(report.outcome, Outcome::TimedOut | Outcome::Cancelled);
-        if !flags.watches() && has_finished && code != 0 && has_child_failed.load(Relaxed) {
+    pub fn conclude(self, outcome: &Outcome, mut code: u8, notices: &Notices) -> u8 {
+        let Self { flags, draft, observer } = self;
+        let has_finished = !matches!(outcome, Outcome::TimedOut | Outcome::Cancelled);
+        if let Some(cause) = observer.gap.get() {
+            notices.say(cause);
+            return if has_finished { NOT_RECORDED } else { code };
+        }
+        if !observer.watches && has_finished && code != 0 && observer.has_child_failed.load(Relaxed)
+        {
             notices.say("a child failed: --explain shows whether it was refused something");
         }
+        let Some(trace) = &observer.trace else { return code };
         let denials = trace.denials();
         if let (Some(draft), Some(path)) = (draft, &flags.learn) {
             let shown = printable(&path.to_string_lossy());
-            match draft.save(&trace, report.success()).with_context(|| cannot_learn(path)) {
-                Ok(()) if report.success() => notices.say(format!("wrote {shown}: review it")),
+            match draft.save(trace, outcome.success()).with_context(|| cannot_learn(path)) {
+                Ok(()) if outcome.success() => notices.say(format!("wrote {shown}: review it")),
                 Ok(()) => notices.say(format!(
                     "wrote {shown}, but the run failed, so it may lack grants and tolerates nothing new"
                 )),
                 Err(error) => {
                     notices.say(describe_error(&error));
-                    code = NOT_SAVED;
+                    code = NOT_RECORDED;
                 }
             }
         }

@@ -2,22 +2,18 @@
 
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use lockgate::{AuditLog, Input, Machine, Output, Policy, Report, Run};
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc::O_APPEND;
+use anyhow::{Context, Result};
+use lockgate::{Input, Machine, Output, Policy, Report, Run};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 
 use crate::compile::{self, CompileFlags};
 use crate::ending::{self, NOT_STARTED};
 use crate::node::{NodeFlag, Place};
-use crate::notices::{Notices, Once};
+use crate::notices::Notices;
 use crate::policy_flags::PolicyFlags;
 use crate::prove::{Proof, ProveFlags};
 use crate::show::describe_error;
@@ -103,7 +99,7 @@ fn run_and_report(options: Options, place: &Place, notices: &Notices) -> Result<
     let report_file = path.map(PathBuf::from).map(ReportFile::create).transpose()?;
     let shows_stats = options.stats;
     let (report, proof) = start(options, place, notices)?;
-    let code = proof.conclude(&report, ending::conclude(&report, node, notices), notices);
+    let code = proof.conclude(&report.outcome, ending::conclude(&report, node, notices), notices);
     if shows_stats {
         notices.0.clone().write_all(stats::table(&report).as_bytes()).ok();
     }
@@ -133,21 +129,8 @@ fn start(options: Options, place: &Place, notices: &Notices) -> Result<(Report, 
         .stdin(Input::stdin()?)
         .stdout(&stdout(&notices.0)?)
         .stderr(&notices.0);
-    let (mut run, proof) = options.proving.attach(run, &policy, notices)?;
-    if let Some(path) = audit_path {
-        let log = AuditLog::open(&path)
-            .with_context(|| format!("cannot open the audit log {}", path.display()))?;
-        ensure!(
-            !is_overwritten_by_output(&path),
-            "the audit log is also stdout or stderr, which would overwrite it: redirect with >>"
-        );
-        let failures = Once::new(notices);
-        run = run.audit(move |event| {
-            log.append(event).inspect_err(|error| {
-                failures.say(format!("cannot write the audit log, so requests are denied: {error}"))
-            })
-        });
-    }
+    let proof = options.proving.prepare(&policy, audit_path.as_deref(), notices)?;
+    let run = run.watch_children(proof.watches()).audit(proof.observer());
     Ok((run.cancel_when_readable(signals::catch_interrupts()?).run()?, proof))
 }
 
@@ -160,15 +143,6 @@ fn memory_reservation(policy: &Policy, workers: u32) -> Result<u64> {
     let (address_space, _) = getrlimit(Resource::RLIMIT_AS)?;
     let is_short = address_space < HOST + u64::from(workers) * WORKER;
     Ok(if is_short { policy.limits().memory } else { u64::MAX })
-}
-
-fn is_overwritten_by_output(path: &Path) -> bool {
-    let Ok(log) = path.metadata() else { return false };
-    [io::stdout().as_fd(), io::stderr().as_fd()].into_iter().any(|stream| {
-        let appends = fcntl(stream, FcntlArg::F_GETFL).is_ok_and(|flags| flags & O_APPEND != 0);
-        let is_log = fstat(stream).is_ok_and(|it| (it.st_dev, it.st_ino) == (log.dev(), log.ino()));
-        log.is_file() && is_log && !appends
-    })
 }
 
 /// After `2>&1`, one queue has to serve both streams, or their lines could mix.

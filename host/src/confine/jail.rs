@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::stat::{SFlag, fstat};
+use nix::sys::stat::{FileStat, SFlag, fstat};
 use nix::unistd::{Whence, lseek};
 
 use super::folders::PrivateFolders;
@@ -245,10 +245,18 @@ impl Jail {
 
     pub(super) fn standing(&self, file: &OwnedFd) -> Standing {
         if self.view.is_some() && is_in_proc(file) {
-            // What the view's `/proc` is not to show is masked.
-            return Standing { list: true, read: true, is_system: true, ..Standing::default() };
+            return Standing::IN_OWN_PROC;
         }
         let judged = self.reach().zip(self.root().ok());
         judged.map(|(reach, root)| reach.standing(root, file)).unwrap_or_default()
+    }
+
+    /// The same for reporting alone: see [`Reach::standing_by_name`].
+    pub(super) fn standing_by_name(&self, place: &Path, stat: &FileStat) -> nix::Result<Standing> {
+        if self.view.is_some() && place.starts_with("/proc") {
+            return Ok(Standing::IN_OWN_PROC);
+        }
+        let Some(reach) = self.reach() else { return Ok(Standing::default()) };
+        reach.standing_by_name(self.view.as_ref().map(View::root), place, stat)
     }
 }

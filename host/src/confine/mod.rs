@@ -18,7 +18,10 @@ mod view;
 pub use support::{ChildTrial, Confinement};
 
 pub(crate) use self::landlock::Standing;
-pub(crate) use broker::{Answer, Broker, BrokeredJail, Connector, Extras, Found, Handler, Syscall};
+pub(crate) use broker::{
+    Answer, Broker, BrokeredJail, Connector, Extras, Found, Handler, PathArgument, PathCall,
+    Syscall,
+};
 pub(crate) use folders::PrivateFolders;
 pub(crate) use scratch::Scratch;
 pub(crate) use seccomp::filter::{Filter, Profile, Wanted};

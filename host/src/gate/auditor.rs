@@ -1,11 +1,12 @@
 //! Sends one worker's events to the embedder's observers.
 
-use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
+use std::{fmt, io};
 
 use super::event::{AuditEvent, AuditEventKind, Child};
+use crate::base::text;
 use crate::policy::{Decision, Operation, Request};
 
 pub(crate) type Observer = Arc<dyn Fn(&AuditEvent) -> io::Result<()> + Send + Sync>;
@@ -52,9 +53,22 @@ impl Auditor {
         self.send(&AuditEvent { child, operation, ..self.event(kind) })
     }
 
-    /// The same for an event that is no decision.
+    /// Records what has already happened. Nothing is left to refuse, so a failure is a gap.
     pub fn record(&self, kind: impl FnOnce() -> AuditEventKind) -> io::Result<()> {
-        if self.observers.is_empty() { Ok(()) } else { self.send(&self.event(kind())) }
+        if self.observers.is_empty() {
+            return Ok(());
+        }
+        let sent = self.send(&self.event(kind()));
+        sent.inspect_err(|error| {
+            self.record_gap(format_args!("cannot record a child's end: {error}"))
+        })
+    }
+
+    /// Tells every observer that the events are incomplete.
+    pub fn record_gap(&self, cause: impl fmt::Display) {
+        let event = self.event(AuditEventKind::Gap { cause: text::escaped(&cause.to_string()) });
+        // The observer that caused the gap is likely to fail again, and the others must still hear.
+        self.observers.iter().for_each(|observe| drop(observe(&event)));
     }
 
     fn event(&self, kind: AuditEventKind) -> AuditEvent {
@@ -64,5 +78,30 @@ impl Auditor {
 
     fn send(&self, event: &AuditEvent) -> io::Result<()> {
         self.observers.iter().try_for_each(|observe| observe(event))
+    }
+}
+
+/// Keeps the cause of the first gap in a run's events, so that the run can fail with it.
+#[derive(Clone, Default)]
+pub(crate) struct FirstGap(Arc<OnceLock<String>>);
+
+impl FirstGap {
+    /// `observers`, and this one too. With none there is no record to have gaps, and no event needs to
+    /// be built.
+    pub fn among(&self, observers: &[Observer]) -> Vec<Observer> {
+        let first = self.0.clone();
+        let own: Observer = Arc::new(move |event| {
+            if let AuditEventKind::Gap { cause } = &event.kind {
+                first.get_or_init(|| cause.clone());
+            }
+            Ok(())
+        });
+        observers.iter().cloned().chain((!observers.is_empty()).then_some(own)).collect()
+    }
+
+    /// Fails with the cause, if there has been a gap.
+    #[inline]
+    pub fn check(&self) -> io::Result<()> {
+        self.0.get().map_or(Ok(()), |cause| Err(io::Error::other(cause.clone())))
     }
 }

@@ -57,6 +57,13 @@ pub enum AuditEventKind {
         /// None if something else in this process reaped it.
         status: Option<ExitStatus>,
     },
+    /// Something that a child did could not be seen or recorded, so the events are incomplete. Every
+    /// observer is told, whichever of them fail.
+    #[non_exhaustive]
+    Gap {
+        /// What went wrong. Its text is safe to print.
+        cause: String,
+    },
 }
 
 /// The process behind a request that the guest did not make itself.
@@ -130,9 +137,13 @@ impl AuditEvent {
 
     /// The event as a line of the audit log, without the newline.
     pub fn to_json(&self) -> String {
-        let (AuditEventKind::Decision { request, .. } | AuditEventKind::ChildEnd { request, .. }) =
-            &self.kind;
-        let launch = request.launch();
+        let request = match &self.kind {
+            AuditEventKind::Decision { request, .. } | AuditEventKind::ChildEnd { request, .. } => {
+                Some(request)
+            }
+            AuditEventKind::Gap { .. } => None,
+        };
+        let launch = request.and_then(Request::launch);
         let mut line = Line {
             version: VERSION,
             time: humantime::format_rfc3339_micros(self.time.max(SystemTime::UNIX_EPOCH))
@@ -140,7 +151,7 @@ impl AuditEvent {
             node: self.node,
             worker: self.worker,
             child: self.child.as_ref(),
-            request: request.words(),
+            request: request.map(Request::words).unwrap_or_default(),
             env: launch.iter().flat_map(|launch| launch.env.keys()).collect(),
             dir: launch.as_ref().and_then(|launch| launch.dir),
             ..Line::default()
@@ -159,6 +170,10 @@ impl AuditEvent {
                 line.event = "child-end";
                 line.pid = Some(*pid);
                 line.status = Some(status.map_or("lost".into(), |status| status.to_string()));
+            }
+            AuditEventKind::Gap { cause } => {
+                line.event = "gap";
+                line.reason = Some(cause);
             }
         }
         let json = serde_json::to_string(&line).expect("strings and numbers always serialize");

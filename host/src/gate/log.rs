@@ -1,14 +1,20 @@
+//! The audit log's file.
+
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, poll};
 
 use super::AuditEvent;
-use crate::base::fd;
 use crate::base::lock::lock;
+use crate::base::{fd, sys};
 
 /// A guest chooses how many requests it makes, but may not fill the disk with them.
 const MAX_BYTES: u64 = 1 << 30;
@@ -16,6 +22,8 @@ const MAX_BYTES: u64 = 1 << 30;
 const PAGE: u64 = 4096;
 /// Padding keeps this much room in the page for the next line, which is then written whole.
 const UNCUTTABLE_LINE: u64 = 512;
+/// How long a line may wait for the reader of a full pipe. No deadline interrupts that wait.
+const PIPE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A file of JSON lines, one for each [`AuditEvent`]. Clones share it.
 ///
@@ -31,15 +39,19 @@ pub struct AuditLog(Arc<Mutex<Appender>>);
 #[derive(Debug)]
 struct Appender {
     file: File,
+    /// False for a pipe, a terminal or another device.
+    is_regular: bool,
     written: u64,
-    /// The file ends in part of a line, which must not swallow the next.
-    torn: bool,
+    /// True if the log ends in part of a line, which must not swallow the next.
+    is_torn: bool,
+    /// True if the last line waited for the reader in vain. The next one then does not wait.
+    is_stalled: bool,
 }
 
 impl AuditLog {
     /// Opens `path` for appending. A new file is readable by its owner alone.
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        // Non-blocking, so that a full pipe denies requests instead of hanging the run.
+        // Non-blocking, so that a pipe that nobody reads cannot hang the run.
         let file = OpenOptions::new()
             .append(true)
             .create(true)
@@ -47,25 +59,36 @@ impl AuditLog {
             .custom_flags(libc::O_NONBLOCK)
             .open(path)?;
         let mut last = *b"\n";
-        if let Some(end) = file.metadata()?.len().checked_sub(1)
+        let metadata = file.metadata()?;
+        if let Some(end) = metadata.len().checked_sub(1)
             && let Ok(reader) = File::open(fd::proc_path(&file))
         {
             reader.read_exact_at(&mut last, end)?;
         }
-        Ok(Self(Arc::new(Mutex::new(Appender { file, written: 0, torn: &last != b"\n" }))))
+        let (is_regular, is_torn) = (metadata.is_file(), &last != b"\n");
+        let appender = Appender { file, is_regular, written: 0, is_torn, is_stalled: false };
+        Ok(Self(Arc::new(Mutex::new(appender))))
     }
 
-    /// Appends one line with one `write`. It fails once 1 GiB has been appended.
+    /// Appends one line. It fails once 1 GiB has been appended, or if the log is a pipe that stays
+    /// full for five seconds.
     pub fn append(&self, event: &AuditEvent) -> io::Result<()> {
         let mut line = event.to_json().into_bytes();
         let mut log = lock(&self.0);
         if log.written >= MAX_BYTES {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, "1 GiB has been logged"));
         }
-        if log.torn {
+        if log.is_torn {
             line.insert(0, b'\n');
         }
-        let start = log.file.metadata()?.len();
+        if log.is_regular { log.append_to_file(line) } else { log.append_to_stream(line) }
+    }
+}
+
+impl Appender {
+    /// It takes one `write`, so that the lines of several processes do not mix.
+    fn append_to_file(&mut self, mut line: Vec<u8>) -> io::Result<()> {
+        let start = self.file.metadata()?.len();
         let end = start + line.len() as u64 + 1;
         let room_left = end.next_multiple_of(PAGE) - end;
         if room_left < UNCUTTABLE_LINE {
@@ -73,14 +96,49 @@ impl AuditLog {
         }
         line.push(b'\n');
 
-        let count = log.file.write(&line)?;
-        log.written += count as u64;
+        let count = self.file.write(&line)?;
+        self.written += count as u64;
         if count < line.len() {
-            let nobody_else_wrote = log.file.metadata()?.len() == start + count as u64;
-            log.torn |= !(nobody_else_wrote && log.file.set_len(start).is_ok());
+            let nobody_else_wrote = self.file.metadata()?.len() == start + count as u64;
+            self.is_torn |= !(nobody_else_wrote && self.file.set_len(start).is_ok());
             return Err(io::ErrorKind::StorageFull.into());
         }
-        log.torn = false;
+        self.is_torn = false;
         Ok(())
+    }
+
+    fn append_to_stream(&mut self, mut line: Vec<u8>) -> io::Result<()> {
+        line.push(b'\n');
+        let patience = if self.is_stalled { Duration::ZERO } else { PIPE_PATIENCE };
+        let deadline = Instant::now() + patience;
+        let mut rest = &line[..];
+        while !rest.is_empty() {
+            match sys::write_quietly(self.file.as_fd(), rest) {
+                Ok(count) => {
+                    rest = &rest[count..];
+                    self.written += count as u64;
+                    self.is_torn = !rest.is_empty();
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.wait_for_room(deadline)?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.is_stalled = false;
+        Ok(())
+    }
+
+    fn wait_for_room(&mut self, deadline: Instant) -> io::Result<()> {
+        let left = deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            self.is_stalled = true;
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "its reader has stopped reading"));
+        }
+        let mut pipe = [PollFd::new(self.file.as_fd(), PollFlags::POLLOUT)];
+        match poll(&mut pipe, left.as_millis() as u16 + 1) {
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
     }
 }

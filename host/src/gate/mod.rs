@@ -15,7 +15,7 @@ pub use event::{AuditEvent, AuditEventKind, Child};
 pub use log::AuditLog;
 
 pub(crate) use approval::{Approvals, Approver, ExclusionListener, approver};
-pub(crate) use auditor::{Auditor, Circumstances, Observer};
+pub(crate) use auditor::{Auditor, Circumstances, FirstGap, Observer};
 pub(crate) use file::Passed;
 
 use crate::base::error::{Result, fail};

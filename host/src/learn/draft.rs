@@ -74,8 +74,8 @@ impl PolicyDraft {
     /// If the run `succeeded`, then what it was denied did not matter, and goes under `tolerate`.
     pub fn save(self, trace: &Trace, succeeded: bool) -> io::Result<()> {
         let record = lock(&trace.record);
-        if record.is_incomplete {
-            return Err(io::Error::other("the run made too many distinct requests to keep"));
+        if let Some(cause) = &record.gap {
+            return Err(io::Error::other(cause.clone()));
         }
         let is_new = self.document.is_none();
         let mut document = match self.document {

@@ -17,6 +17,7 @@ const MAX_DENIALS: usize = 1000;
 const MAX_DENIAL_BYTES: usize = 4 << 20;
 /// What a use takes beside its text.
 const USE_OVERHEAD: usize = 256;
+const TOO_MANY: &str = "the run made too many distinct requests to keep";
 
 /// Records what guests under one policy touch, and what their children do. Clones share the record.
 ///
@@ -45,7 +46,8 @@ pub(super) struct Record {
     pub denials: BTreeMap<Vec<String>, (AuditEvent, bool)>,
     /// For untolerated denials and tolerated ones apart, so that neither can crowd out the other.
     denial_totals: [(usize, usize); 2],
-    pub is_incomplete: bool,
+    /// Why something is missing from the record, if anything is.
+    pub gap: Option<String>,
 }
 
 /// An allowed request.
@@ -84,13 +86,16 @@ impl Trace {
         untolerated.map(|(event, _)| event.clone()).collect()
     }
 
-    /// Whether there was room for every distinct request. If not, the lists above are partial.
+    /// Whether every request was seen, and there was room for it. If not, the lists above are partial.
     pub fn is_complete(&self) -> bool {
-        !lock(&self.record).is_incomplete
+        lock(&self.record).gap.is_none()
     }
 
     /// Adds an event. [`Run::trace`] calls this for you.
     pub fn record(&self, event: &AuditEvent) {
+        if let AuditEventKind::Gap { cause } = &event.kind {
+            lock(&self.record).gap.get_or_insert_with(|| cause.clone());
+        }
         let AuditEventKind::Decision { request, decision, real_path, .. } = &event.kind else {
             return;
         };
@@ -118,7 +123,7 @@ impl Trace {
         let bytes = size_of_request(&used.request)
             + used.real.as_ref().map_or(0, |real| real.as_os_str().len());
         if record.use_bytes + bytes > MAX_USE_BYTES {
-            record.is_incomplete = true;
+            record.gap.get_or_insert_with(|| TOO_MANY.into());
             return;
         }
         record.use_bytes += bytes;
@@ -140,7 +145,7 @@ impl Trace {
         }
         let (count, bytes) = &mut record.denial_totals[usize::from(is_tolerated)];
         if *count >= MAX_DENIALS || *bytes >= MAX_DENIAL_BYTES {
-            record.is_incomplete = true;
+            record.gap.get_or_insert_with(|| TOO_MANY.into());
             return;
         }
         *count += 1;

@@ -9,6 +9,7 @@ use super::error::CallError;
 use super::timekeeper::{CallLimits, CallState, Timekeeper};
 use crate::bind::Waiting;
 use crate::embed::LockgateCtx;
+use crate::gate::FirstGap;
 use crate::memory::Alarm;
 use crate::runtime::{Ending, GuestStore, Runtime, StoreData, StoreSetup};
 use crate::scope::Scope;
@@ -40,6 +41,7 @@ pub(super) struct LiveInstance<B, T: 'static> {
     exports: Option<Exports<B>>,
     pub call_state: Arc<CallState>,
     pub calls: u64,
+    first_gap: FirstGap,
 }
 
 pub(super) struct Exports<B> {
@@ -79,7 +81,13 @@ impl<B, T: Send> Blueprint<B, T> {
             .map_err(|error| CallError::NotStarted(error.to_string()))?;
         ctx.common.tokio = Some(self.timekeeper.tokio.clone());
         let store = GuestStore::new(setup, ctx, (self.make_state)());
-        Ok(Box::new(LiveInstance { store, exports: None, call_state, calls: 0 }))
+        Ok(Box::new(LiveInstance {
+            store,
+            exports: None,
+            call_state,
+            calls: 0,
+            first_gap: scope.first_gap.clone(),
+        }))
     }
 }
 
@@ -119,6 +127,7 @@ impl<B, T: Send> LiveInstance<B, T> {
     pub fn conclude<R>(&mut self, result: wasmtime::Result<R>) -> Result<R, CallError> {
         self.call_state.end()?;
         self.store.0.data().verify_mappings().map_err(CallError::Trapped)?;
+        self.first_gap.check().map_err(|gap| CallError::Trapped(gap.to_string()))?;
         result.map_err(|error| self.explain(&error))
     }
 

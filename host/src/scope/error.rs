@@ -16,7 +16,8 @@ pub enum RunError {
     WritableCache(String),
     /// This grant would let a guest replace the program that compiles, and so run native code later.
     WritableCompiler(String),
-    /// The host ran out of something, or the guests' output could not be written.
+    /// The host ran out of something, the guests' output could not be written, or something that
+    /// a child did could not be seen or recorded.
     Io(io::Error),
 }
 

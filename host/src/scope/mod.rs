@@ -23,7 +23,7 @@ pub(crate) use native_code::{
 pub(crate) use options::{Options, guest_option_methods};
 
 use crate::base::quota::Quota;
-use crate::gate::{Approvals, Auditor, Gate};
+use crate::gate::{Approvals, Auditor, FirstGap, Gate};
 use crate::policy::Policy;
 use crate::stdio::Output;
 use crate::team::Team;
@@ -43,6 +43,8 @@ pub(crate) struct Scope {
     pub deadline: Option<Instant>,
     /// The scope counts as cancelled once this is readable.
     pub cancel_fd: Option<OwnedFd>,
+    /// A scope whose events have a gap must not end in success.
+    pub first_gap: FirstGap,
     /// What no approval may make writable: mapped files and native code.
     protected: Arc<[PathBuf]>,
     /// For stdout and stderr, the overflows that were there before this scope and so are not its own.
@@ -102,7 +104,7 @@ impl Scope {
         let child_quotas =
             policies.iter().map(|policy| Quota::new(policy.limits().children.into())).collect();
         let earlier_overflows = [&options.stdout, &options.stderr].map(Output::overflows_taken);
-        let (stop, deadline, cancel_fd) = Default::default();
+        let (stop, deadline, cancel_fd, first_gap) = Default::default();
         Self {
             policies,
             child_quotas,
@@ -111,6 +113,7 @@ impl Scope {
             stop,
             deadline,
             cancel_fd,
+            first_gap,
             protected,
             earlier_overflows,
         }
@@ -119,7 +122,8 @@ impl Scope {
     /// A new gate for `worker`, under the policy with this index.
     pub fn gate(&self, policy: usize, worker: u32) -> Gate {
         let Options { observers, node, approver, .. } = &self.options;
-        let auditor = Auditor { observers: observers.clone(), node: node.index(), worker };
+        let auditor =
+            Auditor { observers: self.first_gap.among(observers), node: node.index(), worker };
         let approvals = approver.clone().map(|hook| Approvals::new(hook, self.protected.clone()));
         Gate::new(self.policies[policy].clone(), auditor, approvals)
     }

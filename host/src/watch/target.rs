@@ -1,93 +1,135 @@
 //! What a path in a call names, and what the caller's confinement says of it.
 
-use std::fs;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 
-use super::calls::Argument;
+use super::intent::Intent;
 use crate::base::fd;
 use crate::confine::{Found, Standing, Syscall};
-use crate::policy::real_path;
+use crate::policy::{Access, Policy, real_path};
 
 /// A process may always reopen what it holds, and has no terminal unless it has made its own.
 const OWN_FILES: [&str; 6] =
-    ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd", "/dev/tty"];
+    ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd", "/proc/self/fd"];
+
+/// The ways in which a lookup fails for the caller too, whatever is granted. Any other error is the
+/// watcher's own, such as a lack of descriptors.
+const CALLERS_OWN_ERRORS: [Errno; 6] =
+    [Errno::ENOENT, Errno::ENOTDIR, Errno::EACCES, Errno::ELOOP, Errno::ENAMETOOLONG, Errno::EBADF];
+
+/// A path as a child wrote it.
+pub(super) struct TypedPath {
+    /// The caller's descriptor at which a relative path starts, or `AT_FDCWD`.
+    pub start: RawFd,
+    /// None means the descriptor itself.
+    pub path: Option<PathBuf>,
+    pub follows_link: bool,
+}
 
 pub(super) struct Target {
-    /// Absolute, with its links as the caller wrote them.
-    pub typed: PathBuf,
+    pub typed: TypedPath,
     pub real: PathBuf,
-    /// None if nothing is there yet.
+    /// The file's type and permissions. None if nothing is there yet.
     pub mode: Option<u32>,
-    /// Of the file, or else of the folder that it would be made in.
+    /// What the caller may do with the file or, if there is none yet, with its folder.
     pub standing: Standing,
-    /// None unless the caller can see it.
+    /// The file itself, if it exists and the caller's view shows it.
     pub file: Option<OwnedFd>,
 }
 
+impl TypedPath {
+    /// The absolute path, with its links as the caller wrote them.
+    pub fn absolute(&self, call: &Syscall) -> io::Result<PathBuf> {
+        let path = self.path.as_deref().unwrap_or("".as_ref());
+        let folder =
+            if path.is_absolute() { PathBuf::new() } else { call.descriptor_location(self.start)? };
+        Ok(folder.join(path).components().collect())
+    }
+
+    fn is_own_file(&self) -> bool {
+        let Some(path) = self.path.as_deref().filter(|path| path.is_absolute()) else {
+            return false;
+        };
+        // A longer path goes on from a folder that the caller holds, and can lead anywhere.
+        path.ancestors().take(2).any(|it| OWN_FILES.iter().any(|own| it == Path::new(own)))
+    }
+}
+
 impl Target {
-    /// None where the call would fail, or succeed, whatever is granted. An empty path means the
-    /// argument's descriptor. `is_masked` tells whether an exclusion hides a path.
+    /// None where the call would fail, or succeed, whatever is granted.
     pub fn find(
         call: &Syscall,
-        argument: &Argument,
-        path: &Path,
-        is_masked: impl Fn(&Path) -> bool,
-    ) -> Option<Self> {
-        let Argument { intent, start, follows_link: follow, .. } = *argument;
-        if OWN_FILES.iter().any(|own| path.starts_with(own)) {
-            return None;
+        intent: Intent,
+        typed: TypedPath,
+        policy: &Policy,
+    ) -> io::Result<Option<Self>> {
+        if typed.is_own_file() {
+            return Ok(None);
         }
-        let typed: PathBuf = match path.is_absolute() {
-            true => path.components().collect(),
-            false => {
-                let folder = call.descriptor(start).ok()?;
-                fd::location(&folder).ok()?.join(path).components().collect()
-            }
-        };
-        let found = match path.as_os_str().is_empty() {
-            true => call.descriptor(start).map(Found::Existing),
-            false if intent.may_create() => call.locate(start, path, follow),
-            false => call.resolve(start, path, follow).map(Found::Existing),
+        let TypedPath { start, follows_link, .. } = typed;
+        let found = match &typed.path {
+            None => match call.descriptor(start) {
+                Err(Errno::EBADF) => return Ok(None),
+                held => Ok(Found::Existing(held?)),
+            },
+            Some(path) if intent.may_create() => call.locate(start, path, follows_link),
+            Some(path) => call.resolve(start, path, follows_link).map(Found::Existing),
         };
         let (held, name) = match found {
             Ok(Found::Existing(file)) => (file, None),
             Ok(Found::Vacant { folder, name }) => (folder, Some(name)),
-            Err(Errno::ENOENT | Errno::EACCES) if call.hides(&typed) || is_masked(&typed) => {
-                return Self::on_host(typed);
-            }
-            Err(_) => return None,
+            Err(Errno::ENOENT | Errno::EACCES) => return Self::if_concealed(call, typed, policy),
+            Err(errno) if CALLERS_OWN_ERRORS.contains(&errno) => return Ok(None),
+            Err(errno) => return Err(errno.into()),
         };
-        let stat = fstat(&held).ok().filter(|stat| stat.st_nlink > 0)?;
-        let place = fd::location(&held).ok().filter(|place| place.is_absolute())?;
-        // The view has empty, read-only folders in place of those that lead to the working directory.
-        let is_read_only =
-            || fstatvfs(&held).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY));
-        if call.hides(&place) && is_read_only() {
-            return Self::on_host(typed);
+        let (stat, place) = (fstat(&held)?, fd::location(&held)?);
+        // No grant can name a file that has no name, or a pipe or a socket.
+        if stat.st_nlink == 0 || !place.is_absolute() {
+            return Ok(None);
         }
-        let standing = call.standing(&held);
-        Some(match name {
+        // The view has empty, read-only folders in place of those that lead to the working directory.
+        if call.hides(&place) && fstatvfs(&held)?.flags().contains(FsFlags::ST_RDONLY) {
+            let absolute = typed.absolute(call)?;
+            return Ok(Self::on_host(typed, &absolute));
+        }
+        let standing = call.standing_by_name(&place, &stat)?;
+        Ok(Some(match name {
             Some(name) => Self { typed, real: place.join(name), mode: None, standing, file: None },
             None => {
-                let real = without_own_pid(place, &typed);
+                let real = without_own_pid(place, &typed, call)?;
                 Self { typed, real, mode: Some(stat.st_mode), standing, file: Some(held) }
             }
-        })
+        }))
+    }
+
+    /// For a path that leads the caller nowhere, which may be the doing of its view.
+    fn if_concealed(call: &Syscall, typed: TypedPath, policy: &Policy) -> io::Result<Option<Self>> {
+        if typed.path.as_ref().is_some_and(|path| path.as_os_str().is_empty()) {
+            return Ok(None);
+        }
+        let absolute = typed.absolute(call)?;
+        let is_masked = || {
+            !policy.exclusions().is_empty()
+                && policy.exclusion_denial(Access::Read, &real_path(&absolute)).is_some()
+        };
+        let is_concealed = call.hides(&absolute) || is_masked();
+        Ok(if is_concealed { Self::on_host(typed, &absolute) } else { None })
     }
 
     /// For a path that the view keeps from the caller. What exists is judged by the host's own tree.
-    fn on_host(typed: PathBuf) -> Option<Self> {
+    fn on_host(typed: TypedPath, absolute: &Path) -> Option<Self> {
         // The view's own `/proc` and terminals take the place of the host's, and no grant changes that.
-        if typed.starts_with("/proc") || typed.starts_with("/dev/pts") {
+        if absolute.starts_with("/proc") || absolute.starts_with("/dev/pts") {
             return None;
         }
-        let real = real_path(&typed);
+        let real = real_path(absolute);
+        // What the host cannot look at, no grant could give to a child.
         let mode = fs::metadata(&real).ok().map(|metadata| metadata.mode());
         let standing = Standing::default();
         real.parent()?.is_dir().then_some(Self { typed, real, mode, standing, file: None })
@@ -95,11 +137,14 @@ impl Target {
 }
 
 /// `/proc/self/maps` stays that, so that it is one request whichever process makes it.
-fn without_own_pid(real: PathBuf, typed: &Path) -> PathBuf {
+fn without_own_pid(real: PathBuf, typed: &TypedPath, call: &Syscall) -> io::Result<PathBuf> {
     let after_pid = |path: &Path| {
         let mut parts = path.strip_prefix("/proc").ok()?.iter();
         parts.next()?.to_str()?.parse::<u32>().ok()?;
         Some(Path::new("/proc/self").iter().chain(parts).collect::<PathBuf>())
     };
-    after_pid(&real).filter(|_| after_pid(typed).is_none()).unwrap_or(real)
+    Ok(match after_pid(&real) {
+        Some(own) if after_pid(&typed.absolute(call)?).is_none() => own,
+        _ => real,
+    })
 }

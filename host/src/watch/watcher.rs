@@ -1,39 +1,33 @@
 //! Turns the calls of one rule's children into decisions.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::libc::{self, AT_FDCWD, S_IFDIR, S_IFMT, S_IFREG};
 
-use super::calls::{self, Argument, Intent, OLDER, WATCHED};
-use super::target::Target;
-use crate::base::lock::lock;
+use super::intent::{Intent, intents};
+use super::reporter::Reporter;
+use super::target::{Target, TypedPath};
 use crate::base::{fd, text};
-use crate::confine::{Answer, Handler, Syscall, Wanted};
+use crate::confine::{Answer, Handler, PathArgument, PathCall, Syscall, Wanted};
 use crate::gate::{Auditor, Child, Circumstances};
 use crate::policy::{
-    Access, Authority, Decision, Operation, Origin, Policy, READ_WITH_CPU_INFO, Request, Rule,
-    Verdict, real_path, relative,
+    Access, Authority, Decision, Operation, Origin, PathGrant, Policy, READ_WITH_CPU_INFO, Request,
+    Rule, relative,
 };
 
-/// After this many distinct requests it forgets them all, and may report some a second time.
-const MAX_REMEMBERED: usize = 1 << 16;
 /// As much of a script's first line as the kernel reads.
 const FIRST_LINE_BYTES: usize = 256;
 
 pub(crate) struct Watcher {
     policy: Policy,
     rule: Arc<Rule>,
-    auditor: Arc<Auditor>,
-    /// Hashes of what has been reported.
-    reported: Mutex<HashSet<u64>>,
-    hasher: RandomState,
+    reporter: Reporter,
 }
 
 /// What a call needs of one file.
@@ -44,18 +38,13 @@ struct Need {
 
 impl Handler for Watcher {
     fn calls(&self) -> Vec<Wanted> {
-        WATCHED.iter().chain(OLDER).copied().map(Wanted::all).collect()
+        PathCall::CHANGES.iter().chain(PathCall::OTHERS).copied().map(Wanted::all).collect()
     }
 
+    /// A call that cannot be seen or recorded does not go ahead.
     fn handle(&self, call: &Syscall) -> Option<Answer> {
-        for argument in calls::arguments(call) {
-            let (target, need) = self.understand(call, &argument)?;
-            if need.access == Access::Execute {
-                return self.watch_start(call, &target);
-            }
-            self.watch_file(call, &target, &need);
-        }
-        None
+        self.watch(call)
+            .unwrap_or_else(|error| Some(Answer::Return(Err(self.give_up(call, &error)))))
     }
 
     fn wants_refusals(&self) -> bool {
@@ -63,76 +52,58 @@ impl Handler for Watcher {
     }
 
     fn refused(&self, call: &Syscall, _: Errno) {
-        // A refusal for want of a grant has been reported as that, with its path.
-        let lacks_grant = |argument: &Argument| {
-            self.understand(call, argument).is_some_and(|(target, need)| {
-                need.access == Access::Execute
-                    || self.decide(&target, &need).verdict == Verdict::Deny
-            })
-        };
-        if calls::arguments(call).iter().any(lacks_grant) {
-            return;
+        if let Err(error) = self.report_refusal(call) {
+            self.give_up(call, &error);
         }
-        let mut decision = Decision::refused_call(call.name());
-        if let Some(path) = unix_address(call) {
-            let path = text::path(&path);
-            decision = Decision::deny(format!("the socket {path} is not in the private folder"));
-        }
-        self.report(call, Request::Call(call.name().into()), decision, None, None);
+    }
+
+    fn missed(&self, cause: &str) {
+        self.reporter.gap(cause);
     }
 }
 
 impl Watcher {
     pub fn new(policy: &Policy, rule: &Arc<Rule>, auditor: &Arc<Auditor>) -> Self {
-        Self {
-            policy: policy.clone(),
-            rule: rule.clone(),
-            auditor: auditor.clone(),
-            reported: Mutex::default(),
-            hasher: RandomState::new(),
-        }
+        Self { policy: policy.clone(), rule: rule.clone(), reporter: Reporter::new(auditor) }
     }
 
-    fn understand(&self, call: &Syscall, argument: &Argument) -> Option<(Target, Need)> {
-        let path = if argument.address == 0 {
-            PathBuf::new()
-        } else {
-            call.path(argument.address).ok()?
-        };
-        let means_descriptor = matches!(argument.intent, Intent::Change | Intent::Execute);
-        if path.as_os_str().is_empty() && !means_descriptor {
-            return None;
+    fn watch(&self, call: &Syscall) -> io::Result<Option<Answer>> {
+        for (intent, argument) in intents(call)? {
+            match self.understand(call, intent, &argument)? {
+                Some((target, _)) if intent == Intent::Execute => {
+                    return self.watch_start(call, &target);
+                }
+                Some((target, need)) => self.watch_file(call, &target, &need)?,
+                None => {}
+            }
         }
-        let target = self.find(call, argument, &path)?;
-        let kind = target.mode.map(|mode| mode & S_IFMT);
-        let (access, operation) = match (argument.intent, kind) {
-            (Intent::Read, Some(S_IFDIR)) => (Access::List, Operation::List),
-            (Intent::Read, Some(_)) => (Access::Read, Operation::Open),
-            (Intent::Write { .. }, Some(S_IFDIR)) => return None,
-            (Intent::Write { .. }, Some(_)) => (Access::Write, Operation::Open),
-            (Intent::Write { may_create: true } | Intent::Create, None) => {
-                (Access::Write, Operation::Create)
-            }
-            // The broker makes such a file in the private folder instead.
-            (Intent::CreateWithin, _) if target.real == Path::new("/tmp") => return None,
-            (Intent::CreateWithin, Some(_)) => (Access::Write, Operation::Open),
-            (Intent::Move(operation), Some(_)) => (Access::Write, operation),
-            (Intent::Replace, _) => (Access::Write, Operation::RenameTo),
-            (Intent::Change, Some(_)) => (Access::Write, Operation::Change),
-            (Intent::Execute, Some(S_IFREG)) if target.mode? & 0o111 != 0 => {
-                (Access::Execute, Operation::Open)
-            }
-            _ => return None,
-        };
-        Some((target, Need { access, operation }))
+        Ok(None)
     }
 
-    fn find(&self, call: &Syscall, argument: &Argument, path: &Path) -> Option<Target> {
-        let is_masked = |path: &Path| {
-            !self.policy.exclusions().is_empty()
-                && self.policy.exclusion_denial(Access::Read, &real_path(path)).is_some()
+    /// Reports a gap, unless `error` is the caller's own fault. Returns the error for the caller.
+    fn give_up(&self, call: &Syscall, error: &io::Error) -> Errno {
+        // A bad pointer fails the call in the kernel too, and a caller that has gone makes no call.
+        if error.raw_os_error() == Some(libc::EFAULT) || !call.is_waiting() {
+            return Errno::EFAULT;
+        }
+        self.reporter.gap(error);
+        Errno::EACCES
+    }
+
+    /// None where the call would fail, or succeed, whatever is granted.
+    fn understand(
+        &self,
+        call: &Syscall,
+        intent: Intent,
+        argument: &PathArgument,
+    ) -> io::Result<Option<(Target, Need)>> {
+        let path = match argument.read(call) {
+            Err(Errno::ENAMETOOLONG) => return Ok(None),
+            path => path?,
         };
-        Target::find(call, argument, path, is_masked)
+        let typed = TypedPath { start: argument.start, path, follows_link: argument.follows_link };
+        let target = Target::find(call, intent, typed, &self.policy)?;
+        Ok(target.and_then(|target| Need::of(intent, &target).map(|need| (target, need))))
     }
 
     fn decide(&self, target: &Target, &Need { access, operation }: &Need) -> Decision {
@@ -157,84 +128,119 @@ impl Watcher {
         match grant {
             // A grant of this path would mean the host's own files.
             _ if !is_reachable && real.starts_with("/proc/self") => Decision::no_own_proc(),
-            _ if !is_reachable => Decision::no_grant(access, self.shown(needed).as_ref()),
+            _ if !is_reachable => grant
+                .and_then(PathGrant::denial_if_replaced)
+                .unwrap_or_else(|| Decision::no_grant(access, self.shown(needed).as_ref())),
             Some(grant) if !needs_none => Decision::allow(&grant.origin),
             _ => Decision::allow(&Origin::system()),
         }
     }
 
-    fn watch_file(&self, call: &Syscall, target: &Target, need: &Need) {
+    fn watch_file(&self, call: &Syscall, target: &Target, need: &Need) -> io::Result<()> {
         let mut decision = self.decide(target, need);
-        let is_granted_by_path =
-            decision.verdict == Verdict::Allow && decision.authority != Authority::System;
+        let is_granted_by_path = decision.is_allowed() && decision.authority != Authority::System;
         if describes_cpu(&target.real) && need.access != Access::Write && !is_granted_by_path {
             decision = self.policy.check(&Request::CpuInfo);
-            if decision.verdict == Verdict::Allow {
-                return self.report(call, Request::CpuInfo, decision, None, None);
+            if decision.is_allowed() {
+                return self.report(call, Request::CpuInfo, &decision, None, None);
             }
         }
-        if decision.authority != Authority::System {
-            let request = Request::file(need.access, self.shown(&target.typed));
-            self.report(call, request, decision, Some(need.operation), Some(&target.real));
+        if decision.authority == Authority::System {
+            return Ok(());
         }
+        let request = Request::file(need.access, self.shown(&target.typed.absolute(call)?));
+        self.report(call, request, &decision, Some(need.operation), Some(&target.real))
     }
 
     /// Refuses a program that `may-run` leaves out. Landlock refuses the others.
-    fn watch_start(&self, call: &Syscall, program: &Target) -> Option<Answer> {
-        let interpreter = interpreter_of(program).and_then(|path| {
-            let argument = Argument {
-                intent: Intent::Execute,
-                start: AT_FDCWD,
-                address: 0,
-                follows_link: true,
-            };
-            self.find(call, &argument, &path).filter(|target| target.mode.is_some())
-        });
-        for target in [Some(program), interpreter.as_ref()].into_iter().flatten() {
+    fn watch_start(&self, call: &Syscall, program: &Target) -> io::Result<Option<Answer>> {
+        let interpreter = match interpreter_of(program)? {
+            None => None,
+            path => {
+                let typed = TypedPath { start: AT_FDCWD, path, follows_link: true };
+                Target::find(call, Intent::Execute, typed, &self.policy)?
+            }
+        };
+        for target in [program].into_iter().chain(interpreter.iter().filter(|it| it.mode.is_some()))
+        {
             let decision =
                 self.decide(target, &Need { access: Access::Execute, operation: Operation::Open });
-            let shown = self.shown(&target.typed);
-            let is_allowed = decision.verdict == Verdict::Allow;
+            let shown = self.shown(&target.typed.absolute(call)?);
+            let is_allowed = decision.is_allowed();
             // The private folder's name differs on each run, so no list could hold what is in it.
             let is_private = target.standing.is_private;
             let unlisted = self.rule.may_run_denial(&target.real, shown.as_ref());
             let unlisted = unlisted.filter(|_| is_allowed && !is_private);
             let answer = unlisted.is_some().then_some(Answer::Refuse(Errno::EACCES));
             let real = (!is_private).then_some(&*target.real);
-            self.report(call, Request::Exec(shown), unlisted.unwrap_or(decision), None, real);
+            self.report(call, Request::Exec(shown), &unlisted.unwrap_or(decision), None, real)?;
             if answer.is_some() || !is_allowed {
-                return answer;
+                return Ok(answer);
             }
         }
-        None
+        Ok(None)
+    }
+
+    fn report_refusal(&self, call: &Syscall) -> io::Result<()> {
+        for (intent, argument) in intents(call)? {
+            // A refusal for want of a grant has been reported as that, with its path.
+            if let Some((target, need)) = self.understand(call, intent, &argument)?
+                && (intent == Intent::Execute || !self.decide(&target, &need).is_allowed())
+            {
+                return Ok(());
+            }
+        }
+        let decision = match unix_address(call) {
+            Some(path) => {
+                let path = text::path(&path);
+                Decision::deny(format!("the socket {path} is not in the private folder"))
+            }
+            None => Decision::refused_call(call.name()),
+        };
+        self.report(call, Request::Call(call.name().into()), &decision, None, None)
     }
 
     fn shown(&self, path: &Path) -> String {
         relative(path, self.policy.cwd())
     }
 
-    /// An observer's failure changes nothing, since the kernel and not the watcher decides.
     fn report(
         &self,
         call: &Syscall,
         request: Request,
-        decision: Decision,
+        decision: &Decision,
         operation: Option<Operation>,
         real: Option<&Path>,
-    ) {
-        let child = Child::new(&self.rule, call.pid);
-        let hash =
-            self.hasher.hash_one((&child.program, &request, &decision.reason, operation, real));
-        let mut reported = lock(&self.reported);
-        if reported.len() == MAX_REMEMBERED {
-            reported.clear();
-        }
-        if reported.insert(hash) {
-            drop(reported);
-            let real_path = real.map(Into::into);
-            let circumstances = Circumstances { child: Some(child), operation, real_path };
-            let _ = self.auditor.record_decision(&decision, || (request, circumstances));
-        }
+    ) -> io::Result<()> {
+        let child = Some(Child::new(&self.rule, call.pid));
+        let circumstances = Circumstances { child, operation, real_path: real.map(Into::into) };
+        self.reporter.decision(request, decision, circumstances)
+    }
+}
+
+impl Need {
+    /// None where the call would fail, or succeed, whatever is granted.
+    fn of(intent: Intent, target: &Target) -> Option<Self> {
+        let (access, operation) = match (intent, target.mode.map(|mode| mode & S_IFMT)) {
+            (Intent::Read, Some(S_IFDIR)) => (Access::List, Operation::List),
+            (Intent::Read, Some(_)) => (Access::Read, Operation::Open),
+            (Intent::Write { .. }, Some(S_IFDIR)) => return None,
+            (Intent::Write { .. }, Some(_)) => (Access::Write, Operation::Open),
+            (Intent::Write { may_create: true } | Intent::Create, None) => {
+                (Access::Write, Operation::Create)
+            }
+            // The broker makes such a file in the private folder instead.
+            (Intent::CreateWithin, _) if target.real == Path::new("/tmp") => return None,
+            (Intent::CreateWithin, Some(_)) => (Access::Write, Operation::Open),
+            (Intent::Move(operation), Some(_)) => (Access::Write, operation),
+            (Intent::Replace, _) => (Access::Write, Operation::RenameTo),
+            (Intent::Change, Some(_)) => (Access::Write, Operation::Change),
+            (Intent::Execute, Some(S_IFREG)) if target.mode? & 0o111 != 0 => {
+                (Access::Execute, Operation::Open)
+            }
+            _ => return None,
+        };
+        Some(Self { access, operation })
     }
 }
 
@@ -243,15 +249,21 @@ fn describes_cpu(real: &Path) -> bool {
 }
 
 /// The program that a script's `#!` line names. The kernel starts that with no call to see.
-fn interpreter_of(program: &Target) -> Option<PathBuf> {
-    let file = fd::reopen(program.file.as_ref()?, OFlag::O_RDONLY).ok()?;
+fn interpreter_of(program: &Target) -> io::Result<Option<PathBuf>> {
+    let file = match program.file.as_ref().map(|file| fd::reopen(file, OFlag::O_RDONLY)) {
+        // An interpreter could not read such a script either.
+        None | Some(Err(Errno::EACCES)) => return Ok(None),
+        Some(file) => file?,
+    };
     let mut start = [0; FIRST_LINE_BYTES];
-    let count = nix::unistd::read(file, &mut start).ok()?;
-    let mut words = start[..count].strip_prefix(b"#!")?.split(|byte| b" \t\n".contains(byte));
-    Some(OsStr::from_bytes(words.find(|word| !word.is_empty())?).into())
+    let count = nix::unistd::read(file, &mut start)?;
+    let Some(line) = start[..count].strip_prefix(b"#!") else { return Ok(None) };
+    let mut words = line.split(|byte| b" \t\n".contains(byte));
+    Ok(words.find(|word| !word.is_empty()).map(|word| OsStr::from_bytes(word).into()))
 }
 
-/// The path that a `connect` or `bind` of a Unix socket names.
+/// The path that a `connect` or `bind` of a Unix socket names. If it cannot be read, the refusal is
+/// still reported, only without it.
 fn unix_address(call: &Syscall) -> Option<PathBuf> {
     let [_, address, ..] = call.args;
     let is_unix = [libc::SYS_connect, libc::SYS_bind].contains(&call.number)

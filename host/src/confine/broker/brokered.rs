@@ -72,6 +72,10 @@ impl BrokeredJail {
         }
     }
 
+    pub(super) fn report_missed(&self, cause: &str) {
+        self.handlers.iter().for_each(|(_, handler)| handler.missed(cause));
+    }
+
     fn refuse(&self, call: &Syscall, errno: Errno) {
         self.handlers.iter().for_each(|(_, handler)| handler.refused(call, errno));
         call.finish(Err(errno));

@@ -25,6 +25,9 @@ pub(crate) trait Handler: Send + Sync {
 
     /// The filter or a handler has forbidden `call`.
     fn refused(&self, _call: &Syscall, _errno: Errno) {}
+
+    /// A call has failed for this cause before any handler could see it.
+    fn missed(&self, _cause: &str) {}
 }
 
 /// Makes a jail's TCP connections to the outside.

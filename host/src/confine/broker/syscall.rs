@@ -1,24 +1,30 @@
 //! One system call that is waiting for the broker, and the thread that made it.
 
 use std::cell::OnceCell;
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsString;
+use std::io::IoSliceMut;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
+use nix::fcntl::{OFlag, openat, readlink};
 use nix::libc::{self, c_long, seccomp_notif};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{FileStat, Mode};
+use nix::sys::uio::{RemoteIoVec, pread, process_vm_readv};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use crate::base::fd;
 use crate::confine::family::Family;
 use crate::confine::jail::Jail;
 use crate::confine::landlock::Standing;
 use crate::confine::seccomp::listener::Listener;
 use crate::confine::sys::procfs::ProcessFolder;
 use crate::confine::sys::raw::errno;
+
+/// How much of a path is copied at a time. It divides the size of a page.
+const PATH_PIECE: usize = 1024;
 
 /// The caller's other threads can change its memory and its descriptors at any time. So copy each
 /// argument once, and act on the copy.
@@ -74,45 +80,85 @@ impl Syscall {
 
     /// The calling thread's folder in the host's `/proc`.
     pub(super) fn caller(&self) -> nix::Result<&ProcessFolder> {
-        let open = || {
-            let folder = ProcessFolder::on_host(self.pid as i32)?;
-            // While it waits, its number cannot have passed to another.
-            if self.is_waiting() { Ok(folder) } else { Err(Errno::ESRCH) }
-        };
+        let open = || self.if_waiting(ProcessFolder::on_host(self.pid as i32)?);
         self.caller.get_or_init(open).as_ref().map_err(|errno| *errno)
     }
 
     /// As much of the caller's memory as is mapped at `address`.
     pub fn read<'a>(&self, address: u64, buffer: &'a mut [u8]) -> nix::Result<&'a [u8]> {
-        let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
-        let memory = openat(self.caller()?, "mem", flags, Mode::empty())?;
-        let count = nix::sys::uio::pread(memory, buffer, address as i64).or(Err(Errno::EFAULT))?;
+        let count = match self.copy_directly(address, buffer) {
+            // A container's profile may forbid that call, and a kernel may be built without it.
+            Err(Errno::EPERM | Errno::ENOSYS) => {
+                let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+                let memory = openat(self.caller()?, "mem", flags, Mode::empty())?;
+                pread(memory, buffer, address as i64).or(Err(Errno::EFAULT))?
+            }
+            count => self.if_waiting(count?)?,
+        };
         Ok(&buffer[..count])
     }
 
+    fn copy_directly(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
+        let source = [RemoteIoVec { base: address as usize, len: buffer.len() }];
+        let caller = nix::unistd::Pid::from_raw(self.pid as i32);
+        process_vm_readv(caller, &mut [IoSliceMut::new(buffer)], &source)
+    }
+
+    /// Vouches for what was found by the caller's number. While the caller waits, that number cannot
+    /// have passed to another.
+    fn if_waiting<T>(&self, found: T) -> nix::Result<T> {
+        if self.is_waiting() { Ok(found) } else { Err(Errno::ESRCH) }
+    }
+
     /// Exactly `length` bytes, which the handler must have bounded.
-    pub(super) fn bytes(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+    pub fn bytes(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         let is_whole = self.read(address, &mut bytes)?.len() == length;
         if is_whole { Ok(bytes) } else { Err(Errno::EFAULT) }
     }
 
     pub fn path(&self, address: u64) -> nix::Result<PathBuf> {
-        let mut buffer = [0; libc::PATH_MAX as usize];
-        let path = CStr::from_bytes_until_nul(self.read(address, &mut buffer)?);
-        Ok(OsStr::from_bytes(path.or(Err(Errno::ENAMETOOLONG))?.to_bytes()).into())
+        let mut bytes = Vec::new();
+        // Most paths are short. No piece crosses a page, since the next may not be mapped.
+        while bytes.len() < libc::PATH_MAX as usize {
+            let next = address.checked_add(bytes.len() as u64).ok_or(Errno::EFAULT)?;
+            let mut buffer = [0; PATH_PIECE];
+            let length = PATH_PIECE - next as usize % PATH_PIECE;
+            let piece = self.read(next, &mut buffer[..length])?;
+            let end = memchr::memchr(0, piece);
+            bytes.extend_from_slice(&piece[..end.unwrap_or(piece.len())]);
+            match end {
+                Some(_) if bytes.len() < libc::PATH_MAX as usize => {
+                    return Ok(OsString::from_vec(bytes).into());
+                }
+                None if piece.len() < length => return Err(Errno::EFAULT),
+                _ => {}
+            }
+        }
+        Err(Errno::ENAMETOOLONG)
     }
 
     /// Holds what one of the caller's descriptors, or `AT_FDCWD`, refers to.
     pub fn descriptor(&self, number: RawFd) -> nix::Result<OwnedFd> {
-        let caller = self.caller()?;
-        let pin =
-            |name: &str| openat(caller, name, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
-        match number {
-            libc::AT_FDCWD => pin("cwd"),
-            _ => pin(&format!("fd/{number}"))
-                .map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno }),
-        }
+        self.follow_descriptor(number, fd::pin)
+    }
+
+    /// Where that is, in the caller's own tree.
+    pub fn descriptor_location(&self, number: RawFd) -> nix::Result<PathBuf> {
+        self.follow_descriptor(number, readlink).map(Into::into)
+    }
+
+    fn follow_descriptor<T>(
+        &self,
+        number: RawFd,
+        follow: impl FnOnce(&Path) -> nix::Result<T>,
+    ) -> nix::Result<T> {
+        let link = match number {
+            libc::AT_FDCWD => format!("/proc/{}/cwd", self.pid),
+            _ => format!("/proc/{}/fd/{number}", self.pid),
+        };
+        let found = self.if_waiting(follow(link.as_ref()))?;
+        found.map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno })
     }
 
     /// A copy of the caller's descriptor itself. None where that is not allowed, as in Docker.
@@ -148,6 +194,12 @@ impl Syscall {
     /// What the caller may do with a file that was resolved for it.
     pub fn standing(&self, file: &OwnedFd) -> Standing {
         self.jail().standing(file)
+    }
+
+    /// The same for the file that is at `place` in the caller's tree. It is quicker, and fails where
+    /// it cannot tell, but a rename can mislead it. So it is for reporting, and must never grant.
+    pub fn standing_by_name(&self, place: &Path, stat: &FileStat) -> nix::Result<Standing> {
+        self.jail().standing_by_name(place, stat)
     }
 
     /// Whether the caller's view has replaced the folder that holds this path of the host's.

@@ -82,6 +82,16 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
+    /// A view's own `/proc` may be read. What it is not to show is masked.
+    pub const IN_OWN_PROC: Self = Self {
+        list: true,
+        read: true,
+        write: false,
+        execute: false,
+        is_private: false,
+        is_system: true,
+    };
+
     pub(super) fn enter(&mut self, access: Access, basis: Basis) {
         if self.is_private && basis == Basis::Policy {
             // A grant that was bound back into a replaced folder.

@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Component;
+use std::path::{Component, Path};
 
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, CompatLevel, Compatible, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::{Mode, fstat};
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat, lstat};
+use smallvec::SmallVec;
 
 use super::area::{Area, Basis, Rights, Standing};
 use crate::base::error::{Doing, Error, ErrorKind, Result, fail};
@@ -106,6 +108,36 @@ impl Reach {
 
     pub fn areas(&self) -> &[Area] {
         &self.areas
+    }
+
+    /// The same for the file at `place` beneath `root`, or else beneath the host's own root. It opens
+    /// nothing, but a rename meanwhile can mislead it.
+    pub fn standing_by_name(
+        &self,
+        root: Option<&OwnedFd>,
+        place: &Path,
+        stat: &FileStat,
+    ) -> nix::Result<Standing> {
+        let look = |folder: &Path| match (root, folder.strip_prefix("/")) {
+            (Some(root), Ok(rest)) => {
+                fstatat(root, rest, AtFlags::AT_SYMLINK_NOFOLLOW | AtFlags::AT_EMPTY_PATH)
+            }
+            _ => lstat(folder),
+        };
+        let mut way = SmallVec::<[FileId; 16]>::from_elem(FileId::in_stat(stat), 1);
+        for folder in place.ancestors().skip(1) {
+            match look(folder) {
+                Ok(folder) => way.push(FileId::in_stat(&folder)),
+                // A child can hold a folder whose name it cannot follow.
+                Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        let mut standing = Standing::default();
+        for &(access, basis) in way.iter().rev().filter_map(|id| self.by_file.get(id)).flatten() {
+            standing.enter(access, basis);
+        }
+        Ok(standing)
     }
 
     fn areas_at(&self, file: &OwnedFd) -> &[(Access, Basis)] {

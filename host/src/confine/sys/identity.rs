@@ -9,6 +9,10 @@ use rustix::fs::{AtFlags, StatxFlags, fstat, statx};
 pub(crate) struct FileId(u64, u64);
 
 impl FileId {
+    pub fn in_stat(stat: &nix::sys::stat::FileStat) -> Self {
+        Self(stat.st_dev, stat.st_ino)
+    }
+
     pub fn of(file: impl AsFd) -> nix::Result<Self> {
         fstat(file).map(|stat| Self(stat.st_dev, stat.st_ino)).map_err(super::raw::errno)
     }

@@ -166,6 +166,10 @@ impl View {
         drop_capabilities()
     }
 
+    pub(super) fn root(&self) -> &OwnedFd {
+        &self.root
+    }
+
     /// Holds what is at the absolute `path` in the view. It follows no link, since an absolute one
     /// would lead into the host's tree.
     pub(crate) fn pin(&self, path: &Path) -> nix::Result<OwnedFd> {

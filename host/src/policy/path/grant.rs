@@ -95,7 +95,6 @@ impl PathGrant {
     }
 
     /// The denial, if the grant holds a file that no longer has the granted name.
-    #[expect(dead_code, reason = "the watcher is about to use it")]
     pub(crate) fn denial_if_replaced(&self) -> Option<Decision> {
         let held = identity(&fstat(&self.held).ok()?);
         let is_replaced = rustix::fs::lstat(&self.real).is_ok_and(|now| identity(&now) != held);

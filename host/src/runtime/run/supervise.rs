@@ -78,7 +78,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
     let lost_output = delivery.as_ref().err().map(ToString::to_string);
     let outcome = match interrupted.or_else(|| control.first_failure.get().cloned()) {
         Some(outcome) => outcome,
-        None => delivery.map(|()| Outcome::Exited(0))?,
+        None => delivery.and(control.scope.first_gap.check()).map(|()| Outcome::Exited(0))?,
     };
     Ok(Report { workers, outcome, stats, lost_output })
 }

@@ -74,3 +74,16 @@ fn the_user_is_told_once_when_a_granted_file_has_been_replaced() {
     let control = after(&project(), "@files", "--allow-read .", change, reads);
     assert_eq!(control, ("new\nnew\n".into(), String::new()));
 }
+
+#[test]
+fn a_child_that_loses_a_replaced_file_is_not_told_to_grant_it_again() {
+    // Beneath /tmp the private view mounts the old file, which children then keep.
+    let [_, dir] = Dir::for_each_place();
+    dir.file("x", "x").folder("a");
+    let line = "cat x; touch a/ready; until [ -e a/go ]; do sleep 0.02; done; cat x";
+    let flags = "--allow-shell --allow-read x --allow-write a --explain";
+    let host = dir.start(&format!("run {flags} @pipe -c '{line}'"));
+    lockgate_tests::eventually("the child has read the file", || dir.path("a/ready").exists());
+    dir.bash("echo new > t; mv t x; touch a/go").ok();
+    assert_eq!(host.finish().ends(1, "was replaced during the run").text(), "x");
+}

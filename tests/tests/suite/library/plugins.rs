@@ -409,3 +409,15 @@ fn invoke_calls_an_export_under_the_usual_flags() {
     dir.file("module.wasm", wat::parse_str(module).unwrap());
     assert_eq!(dir.lockgate("run --invoke 'add_one(41)' module.wasm").ok(), "42\n");
 }
+
+#[test]
+fn a_call_fails_if_the_end_of_its_child_cannot_be_recorded() {
+    let plugin = builder(Policy::builder().run(RunRule::new("echo"))).audit(|event| {
+        let is_lost = event.to_json().contains(r#""child-end","request":["run","echo","lost"]"#);
+        if is_lost { Err(std::io::Error::other("no room")) } else { Ok(()) }
+    });
+    let mut plugin = plugin.load(guest_path("unruly")).unwrap();
+    let failure = perform(&mut plugin, "run echo lost").unwrap_err().to_string();
+    assert!(failure.ends_with("cannot record a child's end: no room"), "{failure}");
+    assert_eq!(perform(&mut plugin, "run echo -n kept"), Ok(Ok("kept".into())));
+}

@@ -4,6 +4,7 @@
 mod approvals;
 mod audit;
 mod explain;
+mod gaps;
 mod learn;
 mod library;
 mod policy;

@@ -2,7 +2,7 @@
 //!
 //! Landlock does not see what the broker does, so this applies the jail's grants itself.
 
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -14,6 +14,7 @@ use nix::unistd::{ftruncate, mkfifoat};
 use crate::base::fd;
 use crate::confine::broker::handler::{Answer, Handler};
 use crate::confine::broker::lookup::Found;
+use crate::confine::broker::path_call::{PathArgument, PathCall};
 use crate::confine::broker::syscall::Syscall;
 use crate::confine::seccomp::bpf::Test;
 use crate::confine::seccomp::filter::Wanted;
@@ -28,7 +29,7 @@ const OPEN_HOW_BYTES: usize = 24;
 /// `/dev/null`, `/dev/zero` and the like, which are the same for every opener.
 const MEMORY_DEVICES: u64 = 1;
 
-/// Each call, with the index of its path. If that is 1, a folder's descriptor comes first.
+/// Each call, with the index of its path. The filter tests the argument after that.
 const OPEN: &[(c_long, usize)] = &[
     (libc::SYS_openat, 1),
     #[cfg(target_arch = "x86_64")]
@@ -47,7 +48,7 @@ pub(super) struct Opening {
 }
 
 struct Open {
-    start: RawFd,
+    at: PathArgument,
     path: PathBuf,
     flags: OFlag,
     mode: u64,
@@ -72,38 +73,40 @@ impl Handler for Opening {
     }
 
     fn handle(&self, call: &Syscall) -> Option<Answer> {
-        let answer = match call.number {
-            libc::SYS_openat2 => Open::from_openat2(call).and_then(|open| open.perform(call)),
-            libc::SYS_truncate => truncate(call),
-            _ if MKNOD.iter().any(|&(number, _)| number == call.number) => make_fifo(call),
-            _ => match Open::from_open(call) {
+        let answer = match PathCall::decode(call)? {
+            PathCall::Open { at, flags, mode } => match Open::new(call, at, flags, mode) {
                 Ok(open) if open.flags.contains(OFlag::O_TMPFILE) => open.redirect(call)?,
                 open => open.and_then(|open| open.perform(call)),
             },
+            PathCall::OpenHow { at, how, size } => {
+                Open::from_openat2(call, at, how, size).and_then(|open| open.perform(call))
+            }
+            PathCall::Truncate { at, length } => truncate(call, at, length),
+            PathCall::MakeNode { at, mode } => make_fifo(call, at, mode),
+            _ => return None,
         };
         Some(Answer::or_error(|| answer))
     }
 }
 
-/// Where a call's path starts, the path, and the arguments after it.
-fn path_and_rest<'a>(
-    call: &'a Syscall,
-    forms: &[(c_long, usize)],
-) -> nix::Result<(RawFd, PathBuf, &'a [u64])> {
-    let &(_, index) = forms.iter().find(|form| form.0 == call.number).ok_or(Errno::ENOSYS)?;
-    let start = if index == 0 { libc::AT_FDCWD } else { call.args[0] as RawFd };
-    Ok((start, call.path(call.args[index])?, &call.args[index + 1..]))
+/// None of these calls can be about a descriptor alone.
+fn path_of(call: &Syscall, at: PathArgument) -> nix::Result<PathBuf> {
+    at.read(call)?.ok_or(Errno::ENOENT)
 }
 
 impl Open {
-    fn from_open(call: &Syscall) -> nix::Result<Self> {
-        let (start, path, rest) = path_and_rest(call, OPEN)?;
-        let flags = OFlag::from_bits_retain(rest[0] as c_int);
-        Ok(Self { start, path, flags, mode: rest[1], limits: ResolveFlag::empty() })
+    fn new(call: &Syscall, at: PathArgument, flags: c_int, mode: u64) -> nix::Result<Self> {
+        let (path, at) = (path_of(call, at)?, at.opened_with(flags));
+        Ok(Self {
+            at,
+            path,
+            flags: OFlag::from_bits_retain(flags),
+            mode,
+            limits: ResolveFlag::empty(),
+        })
     }
 
-    fn from_openat2(call: &Syscall) -> nix::Result<Self> {
-        let [start, path, how, size, ..] = call.args;
+    fn from_openat2(call: &Syscall, at: PathArgument, how: u64, size: u64) -> nix::Result<Self> {
         match size as usize {
             ..OPEN_HOW_BYTES => return Err(Errno::EINVAL),
             4097.. => return Err(Errno::E2BIG),
@@ -114,12 +117,12 @@ impl Open {
             return Err(Errno::E2BIG);
         }
         let [flags, mode, limits] = [0, 1, 2].map(|at| u64::from_ne_bytes(how.as_chunks().0[at]));
-        let flags = OFlag::from_bits_retain(c_int::try_from(flags).or(Err(Errno::EINVAL))?);
+        let flags = c_int::try_from(flags).or(Err(Errno::EINVAL))?;
         if limits & libc::RESOLVE_CACHED != 0 {
             return Err(Errno::EAGAIN);
         }
         let limits = ResolveFlag::from_bits(limits).ok_or(Errno::EINVAL)?;
-        Ok(Self { start: start as RawFd, path: call.path(path)?, flags, mode, limits })
+        Ok(Self { limits, ..Self::new(call, at, flags, mode)? })
     }
 
     /// glibc's `tmpfile` asks for `/tmp` whatever `TMPDIR` says. The file has no name, so it can as
@@ -127,7 +130,7 @@ impl Open {
     fn redirect(&self, call: &Syscall) -> Option<nix::Result<Answer>> {
         let is_granted = |tmp: OwnedFd| call.standing(&tmp).write;
         let is_wanted = self.path == Path::new("/tmp")
-            && !call.resolve(self.start, &self.path, true).is_ok_and(is_granted);
+            && !call.resolve(self.at.start, &self.path, true).is_ok_and(is_granted);
         is_wanted.then(|| match self.refusal() {
             Some(refusal) => Ok(refusal),
             None => self.create(call, &call.jail().folders.temp.folder, ".".as_ref(), self.flags),
@@ -148,8 +151,8 @@ impl Open {
             return Ok(refusal);
         }
         let must_be_new = self.flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
-        let follow = !self.flags.contains(OFlag::O_NOFOLLOW) && !must_be_new;
-        let locate = || call.locate_within(self.start, &self.path, follow, self.limits);
+        let locate =
+            || call.locate_within(self.at.start, &self.path, self.at.follows_link, self.limits);
         let mut found = locate()?;
         if let Found::Vacant { folder, name } = &found
             && self.flags & (OFlag::O_CREAT | OFlag::O_PATH) == OFlag::O_CREAT
@@ -225,8 +228,8 @@ impl Open {
     }
 }
 
-fn truncate(call: &Syscall) -> nix::Result<Answer> {
-    let file = call.resolve(libc::AT_FDCWD, &call.path(call.args[0])?, true)?;
+fn truncate(call: &Syscall, at: PathArgument, length: i64) -> nix::Result<Answer> {
+    let file = call.resolve(at.start, &path_of(call, at)?, at.follows_link)?;
     match fd::file_type(&fstat(&file)?) {
         SFlag::S_IFREG => {}
         SFlag::S_IFDIR => return Err(Errno::EISDIR),
@@ -235,7 +238,6 @@ fn truncate(call: &Syscall) -> nix::Result<Answer> {
     if !call.standing(&file).write || is_in_proc(&file) {
         return Ok(NO_ACCESS);
     }
-    let length = call.args[1] as i64;
     if call.caller()?.limit("Max file size")?.is_some_and(|limit| length > limit as i64) {
         return Err(Errno::EFBIG);
     }
@@ -243,18 +245,19 @@ fn truncate(call: &Syscall) -> nix::Result<Answer> {
 }
 
 /// Only in the jail's own folders: anywhere else, it could block whoever reads the folder later.
-fn make_fifo(call: &Syscall) -> nix::Result<Answer> {
-    let (start, path, rest) = path_and_rest(call, MKNOD)?;
-    let Found::Vacant { folder, name } = call.locate(start, &path, false)? else {
+fn make_fifo(call: &Syscall, at: PathArgument, mode: u64) -> nix::Result<Answer> {
+    let Found::Vacant { folder, name } =
+        call.locate(at.start, &path_of(call, at)?, at.follows_link)?
+    else {
         return Err(Errno::EEXIST);
     };
     if !call.standing(&folder).is_private {
         return Ok(NO_ACCESS);
     }
-    if rest[0] & SET_ID != 0 {
+    if mode & SET_ID != 0 {
         return Ok(Answer::Refuse(Errno::EPERM));
     }
-    let mode = call.creation_mode(rest[0])?;
+    let mode = call.creation_mode(mode)?;
     mkfifoat(&folder, &*name, mode)?;
     // The host's own umask has been applied too.
     let _ = fchmodat(&folder, &*name, mode, FchmodatFlags::NoFollowSymlink);

@@ -1,0 +1,114 @@
+//! A run whose children cannot be seen or recorded fails, and says why.
+
+use std::io;
+
+use lockgate::{AuditEventKind, Output, Policy, PolicyDraft, Run, Trace};
+use lockgate_tests::{Dir, eventually, guest, installed};
+use nix::libc;
+
+use super::{assert_caught, project, shell};
+
+/// Leaves the process `pid` no descriptor beyond the first `count`.
+fn limit_descriptors(dir: &Dir, pid: u32, count: libc::rlim_t) {
+    dir.bash(&format!("prlimit --pid {pid} --nofile={count}:")).ok();
+}
+
+#[test]
+fn a_host_with_no_descriptor_to_spare_fails_the_run() {
+    if !installed(&["prlimit"]) {
+        return;
+    }
+    for view in ["auto", "off"] {
+        for flag in ["--fail-on-deny", "--explain", "--learn p.toml"] {
+            for is_short in [true, false] {
+                let dir = project();
+                let script = ": > elsewhere/ready; read; read line < data/a.txt; :";
+                let grants = "--allow-shell --allow-read data --allow-write elsewhere";
+                let line = format!("run --private-view {view} {grants} {flag} @pipe -c '{script}'");
+                let mut host = dir.start(&line);
+                eventually("the child waits", || dir.path("elsewhere/ready").exists());
+                if is_short {
+                    limit_descriptors(&dir, host.id(), 3);
+                }
+                host.resume();
+                let ran = host.finish();
+                if is_short {
+                    ran.ends(125, "cannot watch a child: Too many open files");
+                    assert!(!dir.path("p.toml").exists());
+                } else {
+                    assert!(!ran.ends(0, "").stderr.contains("cannot watch"));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_childs_call_that_cannot_be_recorded_is_refused_and_fails_the_run() {
+    let dir = project();
+    let policy = Policy::builder().shell().read(dir.path("")).build().unwrap();
+    let script = format!("cat {}; :", dir.path(".env").display());
+    for lost in [".env\"],\"op", "child-end", "nothing at all"] {
+        let (trace, stdout) = (Trace::new(&policy), Output::capture(100));
+        let run = Run::new(&guest("pipe"), &policy).args(["-c", &script]).stdout(&stdout);
+        let run = run.audit(move |event| match event.kind {
+            AuditEventKind::Gap { .. } => Err(io::Error::other("this hides it from nobody")),
+            _ if event.to_json().contains(lost) => Err(io::ErrorKind::StorageFull.into()),
+            _ => Ok(()),
+        });
+        let result = run.trace(&trace).run();
+        let saved = PolicyDraft::open(dir.path("p.toml")).unwrap().save(&trace, true);
+        let is_whole = lost == "nothing at all";
+        assert_eq!((trace.is_complete(), saved.is_ok()), (is_whole, is_whole), "{lost}");
+        assert_eq!(stdout.take().is_empty(), lost.starts_with(".env"));
+        match result {
+            Ok(report) => assert!(is_whole && report.success()),
+            Err(error) => {
+                assert!(!is_whole && error.to_string().contains("no storage space"), "{error}")
+            }
+        }
+    }
+}
+
+#[test]
+fn a_watched_run_fails_if_its_log_loses_a_line() {
+    let dir = project();
+    (0..200).for_each(|index| _ = dir.file(&format!("data/{index}"), ""));
+    let run = |job: &str, log: &str| {
+        let grants = "--allow-read data --allow-shell --allow-list .";
+        dir.bash(&format!("lockgate run {grants} --fail-on-deny --audit {log} {job}"))
+    };
+    // This reader leaves once the shell has been allowed, before the pipe has taken all the rest.
+    let many = "@pipe -c 'cat data/* data/./* data/../data/* ./data/../data/../data/*; :'";
+    run(many, ">(head -n 1 > /dev/null)").ends(125, "the audit log cannot be written: Broken pipe");
+    run("@job read data/a.txt", "/dev/full").ends(125, "cannot write the audit log: No space");
+    run(many, "log").ok();
+}
+
+#[test]
+fn a_pipe_for_a_log_may_fall_behind_but_not_stop() {
+    let dir = project();
+    let run = |reader: &str| {
+        let job = "@probe repeat 2000 load data/b.txt";
+        dir.bash(&format!("exec 3> >({reader}); lockgate run --allow-read data --audit /dev/fd/3 {job} > /dev/null || code=$?; exec 3>&-; : > ended; wait $!; exit ${{code:-0}}"))
+    };
+    let stopped = run("until [ -e ended ]; do sleep 0.1; done");
+    stopped.ends(1, "its reader has stopped reading");
+    run("sleep 1; cat > log").ok();
+    assert_eq!(dir.read("log").lines().count(), 2000);
+}
+
+#[test]
+fn both_paths_of_a_call_are_judged() {
+    let dir = project();
+    let flags = "--allow-shell --allow-list . --allow-write data --fail-on-deny";
+    for (script, request) in [
+        ("exec 5< data/a.txt; ln -L /proc/self/fd/5 elsewhere/new", "write elsewhere/new (by ln)"),
+        ("exec 5< .; cat /dev/fd/5/.env", "read /dev/fd/5/.env (by cat)"),
+    ] {
+        let script = format!("{script}; :");
+        assert_caught(&shell(&dir, flags, &script), request);
+        let granted = shell(&dir, &format!("{flags} --allow-write ."), &script);
+        assert!(!granted.stderr.contains(request), "{}", granted.stderr);
+    }
+}
