@@ -11,7 +11,7 @@ ARM := aarch64-unknown-linux-gnu
 ARM_FLAGS := --locked --config tests/kernels/aarch64.toml --target $(ARM) \
 	--manifest-path host/Cargo.toml --no-default-features --features cli
 
-.PHONY: test-aarch64 check-aarch64 build host guests test-guests wasm-target demo test lint bench soak
+.PHONY: test-aarch64 check-aarch64 build host guests test-guests wasm-target demo test lint baselines bench soak
 
 build: host guests
 
@@ -25,6 +25,7 @@ guests: wasm-target
 
 test-guests: wasm-target $(TARGET)/wasm32-wasip1/files_p1.wasm
 	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests
+	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests --features ported --bin ported
 
 $(TARGET)/wasm32-wasip1/files_p1.wasm: tests/guests/src/bin/files.rs
 	@test -d "$$(rustc --print target-libdir --target wasm32-wasip1)" || rustup target add wasm32-wasip1
@@ -41,8 +42,8 @@ test: export LOCKGATE_TEST_SKIPPED := $(abspath $(TARGET))/skipped-tests
 test: build test-guests
 	@: > "$$LOCKGATE_TEST_SKIPPED"
 	$(CARGO) test --release --locked $(FEATURES) --config tests/quick.toml --no-fail-fast
-	$(CARGO) test --release --locked --doc -p lockgate-guest
-	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests \
+	$(CARGO) test --release --locked --doc -p lockgate-guest --features serde
+	$(CARGO) test --release --locked --doc --target $(WASM) -p lockgate-test-guests --features ported \
 		--config 'target.$(WASM).runner=["$(LOCKGATE)", "run"]'
 	@sort -u "$$LOCKGATE_TEST_SKIPPED" | awk '{ print; count += !seen[$$2]++ } END { \
 		print "Tests skipped in whole or in part: " count + 0 "."; \
@@ -65,9 +66,13 @@ lint: wasm-target
 	$(CARGO) clippy --release --locked --all-targets -- -D warnings
 	$(if $(FEATURES),$(CARGO) clippy --release --locked $(FEATURES) --all-targets -- -D warnings)
 	$(CARGO) clippy --release --locked --all-targets --target $(WASM) \
-		-p lockgate-guest -p lockgate-test-guests -- -D warnings
+		-p lockgate-guest -p lockgate-test-guests --all-features -- -D warnings
 	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
+
+# What some benchmarks compare against: see docs/performance.md.
+baselines:
+	tests/baselines/fetch.sh "$(or $(LOCKGATE_BASELINES),$(TARGET)/baselines)"
 
 # Some benchmarks need MPI, so they run wherever one is installed. The rest use the default command.
 bench: MPI ?= $(if $(shell command -v mpicc),1)

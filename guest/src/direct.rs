@@ -9,6 +9,7 @@ use std::ptr;
 
 use crate::Result;
 use crate::bindings::{blob, collective, data_loader, pipes, types};
+use crate::matrix::Float;
 
 thread_local! {
     /// The start and the length of the buffer for the next list.
@@ -60,6 +61,28 @@ struct Reply {
 #[repr(C)]
 struct List(*const u8, usize);
 
+/// A matrix's `operand` in memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Operand {
+    pub start: *mut u8,
+    /// In bytes.
+    pub size: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub row_stride: usize,
+    pub column_stride: usize,
+}
+
+// SAFETY: it is only an address, and each use of the bytes is unsafe in itself.
+unsafe impl Send for Operand {}
+// SAFETY: likewise.
+unsafe impl Sync for Operand {}
+
+/// The parameters of a matrix product, which are so many that they go through memory.
+#[repr(C)]
+struct Product<F>(F, Operand, Operand, F, Operand);
+
 /// The generated functions would wrap the caller's buffer in a `Vec`, which must own its memory.
 macro_rules! import {
     ($interface:literal, $name:literal, fn $function:ident($($parameter:ident: $type:ty),*)) => {
@@ -86,6 +109,8 @@ import!("lockgate:sys/collective@0.1.0", "[method]group.all-reduce", fn wit_all_
 import!("lockgate:sys/collective@0.1.0", "[method]group.gather", fn wit_gather(this: u32, root: u32, bytes: *const u8, size: usize, lengths: *const u32, ranks: usize, timed: u32, timeout: u64));
 import!("lockgate:sys/collective@0.1.0", "[method]group.all-gather", fn wit_all_gather(this: u32, bytes: *const u8, size: usize, lengths: *const u32, ranks: usize, timed: u32, timeout: u64));
 import!("lockgate:sys/collective@0.1.0", "[method]group.all-to-all", fn wit_all_to_all(this: u32, pieces: *const List, count: usize, lengths: *const u32, ranks: usize, timed: u32, timeout: u64));
+import!("lockgate:sys/matrix@0.1.0", "multiply-f32", fn wit_multiply_f32(product: *const u8));
+import!("lockgate:sys/matrix@0.1.0", "multiply-f64", fn wit_multiply_f64(product: *const u8));
 
 /// # Safety
 /// `buffer` must be valid for writes, and `call` must fill in the reply.
@@ -235,4 +260,22 @@ pub(crate) fn all_to_all(
         })
     };
     received.map(drop)
+}
+
+/// # Safety
+/// The inputs must be valid for reads, and the output for writes.
+#[inline]
+pub(crate) unsafe fn multiply<F: Float>(
+    alpha: F,
+    left: Operand,
+    right: Operand,
+    beta: F,
+    output: Operand,
+) -> Result<()> {
+    let import =
+        if size_of::<F>() == size_of::<f32>() { wit_multiply_f32 } else { wit_multiply_f64 };
+    let product = Product(alpha, left, right, beta, output);
+    let buffer = ptr::slice_from_raw_parts_mut(output.start, output.size);
+    // SAFETY: as in `load`.
+    unsafe { fill(buffer, |to| import(ptr::from_ref(&product).cast(), to)) }
 }

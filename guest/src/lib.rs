@@ -1,5 +1,5 @@
 //! Write WebAssembly components for Lockgate: start confined programs, work in a team, learn the
-//! CPU's shape, and load files with no copy in between.
+//! CPU's shape, multiply matrices, and load files with no copy in between.
 //!
 //! ```no_run
 //! use lockgate_guest::{Loader, Result, process::Command, team};
@@ -18,7 +18,8 @@
 //!
 //! The default feature `direct` exports `cabi_import_realloc`, so that the host writes straight into
 //! the caller's buffer. Turn it off if your component exports that itself: each load then costs a
-//! copy, and nothing is mapped.
+//! copy, and nothing is mapped. The feature `blas` defines CBLAS's products on top of [`matrix`], and
+//! `serde` adds `Group::map_reduce`.
 #![deny(missing_docs)]
 
 mod blob;
@@ -27,6 +28,9 @@ pub mod cpu;
 mod direct;
 mod error;
 mod loader;
+#[cfg(feature = "serde")]
+mod map_reduce;
+pub mod matrix;
 mod pieces;
 pub mod process;
 mod stdout;

@@ -1,11 +1,14 @@
 //! Takes a `list<u8>` where it lies in guest memory, by implementing Wasmtime's `Lift` trait. Nothing is
-//! copied, so the list may be of any size.
+//! copied, so the list may be of any size. A function that has changed it in place can return it.
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use wasmtime::component::__internal::{CanonicalAbiInfo, InstanceType, InterfaceType, LiftContext};
-use wasmtime::component::{ComponentType, Lift};
+use wasmtime::component::__internal::{
+    CanonicalAbiInfo, InstanceType, InterfaceType, LiftContext, LowerContext,
+};
+use wasmtime::component::{ComponentType, Lift, Lower};
 
 /// The type that this passes for.
 type Shape = Vec<u8>;
@@ -30,11 +33,16 @@ impl Lent {
         self.place.len()
     }
 
+    /// Where it starts in the host's address space, for as long as [`bytes`](Self::bytes) may be called.
+    pub fn address(&self) -> usize {
+        self.memory_start + self.place.start
+    }
+
     /// # Safety
     /// The call that received this must not yet have returned, and no guest code may have run since it
     /// began. Lowering a result runs the guest's allocator, which can move the memory.
     pub unsafe fn bytes(&self) -> &[u8] {
-        let start = std::ptr::with_exposed_provenance(self.memory_start + self.place.start);
+        let start = std::ptr::with_exposed_provenance(self.address());
         // SAFETY: `new` checked the bounds, and the caller promises that the memory is as it was.
         unsafe { std::slice::from_raw_parts(start, self.size()) }
     }
@@ -69,5 +77,34 @@ unsafe impl Lift for Lent {
             wasmtime::bail!("a list is two words")
         };
         Self::new(cx, u32::from_le_bytes(pointer), u32::from_le_bytes(length))
+    }
+}
+
+// SAFETY: on success both words of the list have been written.
+unsafe impl Lower for Lent {
+    fn linear_lower_to_flat<T>(
+        &self,
+        _: &mut LowerContext<'_, T>,
+        _: InterfaceType,
+        _: &mut MaybeUninit<Self::Lower>,
+    ) -> wasmtime::Result<()> {
+        wasmtime::bail!("a result of several words is always returned through memory")
+    }
+
+    /// It copies only if the guest's allocator names another place than the one where the list lies.
+    fn linear_lower_to_memory<T>(
+        &self,
+        cx: &mut LowerContext<'_, T>,
+        _: InterfaceType,
+        offset: usize,
+    ) -> wasmtime::Result<()> {
+        // This checks that the allocator's answer lies within the memory.
+        let pointer = cx.realloc(0, 0, 1, self.size())?;
+        if pointer != self.place.start {
+            cx.as_slice_mut().copy_within(self.place.clone(), pointer);
+        }
+        *cx.get(offset) = u32::try_from(pointer)?.to_le_bytes();
+        *cx.get(offset + size_of::<u32>()) = u32::try_from(self.size())?.to_le_bytes();
+        Ok(())
     }
 }

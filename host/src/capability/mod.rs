@@ -6,6 +6,7 @@ pub(crate) mod collective;
 pub(crate) mod cpu_info;
 pub(crate) mod files;
 pub(crate) mod loader;
+pub(crate) mod matrix;
 pub(crate) mod net;
 pub(crate) mod pipes;
 pub(crate) mod sync;

@@ -78,6 +78,8 @@ capabilities! {
         Collective => collective,
         /// `blob`
         Blob => blob,
+        /// `matrix`
+        Matrix => matrix,
     }
     wasi {
         files,

@@ -8,6 +8,7 @@ pub const WIT_FILES: &[(&str, &str)] = &[
     ("data-loader.wit", include_str!("../../wit/data-loader.wit")),
     ("collective.wit", include_str!("../../wit/collective.wit")),
     ("blob.wit", include_str!("../../wit/blob.wit")),
+    ("matrix.wit", include_str!("../../wit/matrix.wit")),
     ("worlds.wit", include_str!("../../wit/worlds.wit")),
     ("deps/io/poll.wit", include_str!("../../wit/deps/io/poll.wit")),
     ("deps/cli/run.wit", include_str!("../../wit/deps/cli/run.wit")),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, hint, mem, thread};
 
 use lockgate_guest::Loader;
+use lockgate_guest::matrix::{self, Matrix, MatrixMut};
 use lockgate_guest::process::Command;
 use lockgate_guest::sync::Semaphore;
 
@@ -57,6 +58,18 @@ fn perform(words: &[&str]) -> Result<String, Box<dyn Error>> {
         ["map", path] => {
             let file = Loader::open(path, 1)?;
             keep(Box::new(file.map(0, file.size() as usize)?));
+        }
+        ["multiply", depth] => {
+            let ones = Matrix::new(&[1f32], 256, depth.parse()?).strides(0, 0);
+            let mut sums = vec![0.0; 256 * 256];
+            matrix::multiply(
+                1.0,
+                ones,
+                ones.transposed(),
+                0.0,
+                MatrixMut::new(&mut sums, 256, 256),
+            )?;
+            return Ok(sums[0].to_string());
         }
         ["panic"] => panic!("as asked"),
         ["exit"] => std::process::exit(1),
