@@ -2,6 +2,7 @@
 
 mod built;
 mod dir;
+pub mod gguf;
 pub mod gpt2;
 mod host;
 mod own_store;

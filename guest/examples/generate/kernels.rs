@@ -17,15 +17,17 @@ pub const LINE: usize = 16;
 /// How many rows are read side by side. More would not fit in registers.
 const ROWS: usize = 4;
 /// The same for dot products, which need no register for a factor of each row.
-const DOT_ROWS: usize = 8;
+pub const DOT_ROWS: usize = 8;
+/// Adding this rounds a small number to a whole one, and leaves that in the lowest bits.
+pub const ROUNDER: f32 = (3 << 22) as f32;
 
 /// How a product for several tokens is cut up, so that each weight comes from memory only once.
 #[derive(Clone, Copy)]
 pub struct Blocks {
     /// So many columns of [`ROWS`] rows fill half of the first-level cache.
     columns: usize,
-    /// So many sums fill half of the second.
-    sums: usize,
+    /// So many numbers fill half of the second.
+    pub second_level: usize,
 }
 
 impl Blocks {
@@ -33,7 +35,10 @@ impl Blocks {
     pub fn for_caches(l1_bytes: Option<u64>, l2_bytes: Option<u64>) -> Self {
         let half = |bytes: u64| (bytes.min(1 << 30) / 2) as usize / size_of::<f32>();
         let columns = half(l1_bytes.unwrap_or(32 << 10)) / ROWS;
-        Self { columns: (columns / LINE).max(1) * LINE, sums: half(l2_bytes.unwrap_or(256 << 10)) }
+        Self {
+            columns: (columns / LINE).max(1) * LINE,
+            second_level: half(l2_bytes.unwrap_or(256 << 10)),
+        }
     }
 }
 
@@ -68,7 +73,7 @@ pub fn add_product(
     if height == 0 {
         return;
     }
-    let tokens = (blocks.sums / width).max(1);
+    let tokens = (blocks.second_level / width).max(1);
     let columns = if sums.len() == width { width } else { blocks.columns };
     for (sums, inputs) in sums.chunks_mut(tokens * width).zip(inputs.chunks(tokens * height)) {
         let apart = height / ROWS;
@@ -160,13 +165,48 @@ pub fn attend(query: &[f32], keys: &[f32], values: &[f32], mean: &mut [f32]) {
         }
         weights.push(sum.get().iter().sum::<f32>() * scale);
     }
-    let best = weights.iter().copied().fold(f32::MIN, f32::max);
-    weights.iter_mut().for_each(|weight| *weight = (*weight - best).exp());
-    let total: f32 = weights.iter().sum();
-    for (weight, value) in weights.iter().zip(values.chunks(query.len())) {
-        let weight = Lanes::new([weight / total; LANES]);
+    softmax(&mut weights);
+    for (&weight, value) in weights.iter().zip(values.chunks(query.len())) {
+        let weight = Lanes::new([weight; LANES]);
         for (sum, &value) in mean.as_chunks_mut().0.iter_mut().zip(value.as_chunks().0) {
             *sum = Lanes::new(*sum).add_product(weight, Lanes::new(value)).get();
         }
     }
+}
+
+/// Turns scores into weights that add up to 1.
+#[inline(always)]
+pub fn softmax(scores: &mut [f32]) {
+    let best = fold(scores, f32::MIN, |it| it, |a, b| if a < b { b } else { a });
+    scores.iter_mut().for_each(|score| *score = exp(*score - best));
+    let scale = 1.0 / fold(scores, 0.0, |it| it, |a, b| a + b);
+    scores.iter_mut().for_each(|score| *score *= scale);
+}
+
+/// Combines what `map` makes of each number, a line of them at a time, so that it compiles to SIMD.
+#[inline(always)]
+pub fn fold(
+    numbers: &[f32],
+    start: f32,
+    map: impl Fn(f32) -> f32,
+    combine: impl Fn(f32, f32) -> f32,
+) -> f32 {
+    let ((lines, rest), mut totals) = (numbers.as_chunks::<LINE>(), [start; LINE]);
+    for line in lines {
+        totals = array::from_fn(|lane| combine(totals[lane], map(line[lane])));
+    }
+    rest.iter().map(|&it| map(it)).chain(totals).fold(start, combine)
+}
+
+/// `x.exp()` to six digits, in a form that compiles to SIMD. It stops growing and shrinking at about
+/// 1e26 and 1e-26, which keeps its products clear of the subnormal numbers that are slow on some CPUs.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    use std::f32::consts::{LN_2, LOG2_E};
+    let power = (x * LOG2_E).clamp(-87.0, 87.0);
+    let rounded = power + ROUNDER;
+    let rest = (power - (rounded - ROUNDER)) * LN_2;
+    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let series = terms.iter().fold(1.0 / 720.0, |sum, term| sum * rest + term);
+    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
 }

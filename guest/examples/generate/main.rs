@@ -1,123 +1,159 @@
-//! `generate [--tokens N] MODEL_FOLDER PROMPT`: the prompt, and a GPT-2's likeliest continuation of it.
+//! `generate [--tokens N | --score TEXT] MODEL PROMPT`: the prompt, and a language model's likeliest
+//! continuation of it. The model is a GGUF file of the Llama architecture, or a GPT-2's folder.
 //!
 //! Any number of workers and nodes share every matrix product. Each maps only its own rows.
 
+mod gpt2;
 #[path = "../tensors/header.rs"]
 mod header;
 mod kernels;
 mod lanes;
+mod llama;
+mod load;
 mod model;
 mod text;
-mod weights;
 
 use std::io;
-use std::ops::Range;
 
 use lockgate_guest::collective::{Group, Operation};
-use lockgate_guest::{Buffer, Error, ErrorKind, Loader, Result, Unaligned, cpu};
+use lockgate_guest::matrix::{self, Matrix, MatrixMut};
+use lockgate_guest::{Error, ErrorKind, Result, Unaligned, team};
 
-use kernels::Blocks;
-use model::{Model, Team};
+use load::Loaded;
+use model::{Host, Model};
 use text::{Text, show};
-use weights::{Config, Source, Weights};
 
 /// Published files put their weights at any offset, and only there can the pages be shared.
 type Weight = Unaligned<f32>;
 
-const USAGE: &str = "usage: generate [--tokens N] MODEL_FOLDER PROMPT";
+const USAGE: &str = "usage: generate [--tokens N | --score TEXT] MODEL PROMPT";
+const DAMAGED: &str = "the model's weights are damaged: its scores are not finite numbers";
 
-fn main() -> Result<()> {
-    let (limit, folder, prompt) = parse().ok_or_else(|| invalid(USAGE))?;
-    let group = Group::open("generate")?;
-    let config = Config::parse(&read(&folder, "config.json")?)?;
-    let weights = map_weights(&folder, &config, &group)?;
-    let mut model = Model::new(&config, &weights, &group, blocks());
-
-    let mut text = None;
-    let mut tokens = Vec::new();
-    if group.rank() == 0 {
-        tokens = text.insert(Text::new(&read(&folder, "tokenizer.json")?)?).encode(&prompt)?;
-        if tokens.is_empty() {
-            tokens.push(config.end_of_text);
-        }
-        check_fit(&tokens, limit, &config)?;
-    }
-    let mut tokens = group.all_gather(&tokens)?.into_items();
-
-    // All stop together if rank 0 finds that nobody reads its output.
-    let mut is_read = [u8::from(text.is_none() || show(&prompt)?)];
-    for _ in 0..limit {
-        group.broadcast(0, &mut is_read)?;
-        if is_read == [0] {
-            return Ok(());
-        }
-        let token = model.next(&tokens)?;
-        if token == config.end_of_text {
-            break;
-        }
-        if let Some(text) = &mut text {
-            is_read = [show(&text.decode(token)?)?.into()];
-        }
-        tokens = vec![token];
-    }
-    text.map_or(Ok(()), |text| show(&text.finish()).map(drop))
+struct Arguments {
+    model: String,
+    prompt: String,
+    limit: usize,
+    /// A continuation to judge, in place of making one.
+    scored: Option<String>,
 }
 
-fn parse() -> Option<(usize, String, String)> {
-    let (mut args, mut limit, mut operands) = (std::env::args().skip(1), 40, Vec::new());
+/// A model, and the tokens that it is to read.
+struct Job<'a> {
+    model: Box<dyn Model + 'a>,
+    /// Only rank 0 has this, and at first only it has the tokens.
+    text: Option<Text>,
+    prompt: Vec<u32>,
+    scored: Vec<u32>,
+}
+
+fn main() -> Result<()> {
+    let group = match Group::open("generate") {
+        Err(_) if team::worker().index > 0 => return Ok(()),
+        opened => opened?,
+    };
+    let arguments = together(&group, parse().ok_or_else(|| invalid(USAGE)))?;
+    let mut job = together(&group, prepare(&group, &arguments))?;
+    job.prompt = group.all_gather(&job.prompt)?.into_items();
+    job.scored = group.all_gather(&job.scored)?.into_items();
+    if arguments.scored.is_some() { score(&group, job) } else { generate(&group, job, &arguments) }
+}
+
+fn parse() -> Option<Arguments> {
+    let (mut args, mut operands) = (std::env::args().skip(1), Vec::new());
+    let (mut limit, mut scored) = (40, None);
     while let Some(arg) = args.next() {
         match &*arg {
             "--tokens" => limit = args.next()?.parse().ok()?,
+            "--score" => scored = Some(args.next()?),
             "--" => operands.extend(&mut args),
             _ => operands.push(arg),
         }
     }
-    let [folder, prompt] = operands.try_into().ok()?;
-    Some((limit, folder, prompt))
+    let [model, prompt] = operands.try_into().ok()?;
+    Some(Arguments { model, prompt, limit, scored })
 }
 
-fn read(folder: &str, name: &str) -> Result<Buffer> {
-    let file = Loader::open(&format!("{folder}/{name}"), 1)?;
-    file.load(0, file.size().try_into().unwrap_or(usize::MAX))
-}
-
-fn map_weights(folder: &str, config: &Config, group: &Group) -> Result<Weights<'static>> {
-    let mut cursor = Loader::open(&format!("{folder}/model.safetensors"), 1)?.into_cursor();
-    let tensors = header::read(&mut cursor)?;
-    let fetch = |bytes: Range<u64>| {
-        let size = (bytes.end - bytes.start).try_into().unwrap_or(usize::MAX);
-        // The weights are needed until the worker ends.
-        let buffer = Box::leak(Box::new(cursor.loader().map(bytes.start, size)?));
-        Ok(buffer.view_unaligned()?)
-    };
-    let (rank, workers) = (group.rank() as usize, group.size() as usize);
-    Ok(Source { tensors: &tensors, fetch, rank, workers }.load(config)?)
-}
-
-/// Without the grant for CPU info, the blocks suit small caches.
-fn blocks() -> Blocks {
-    let here = cpu::Machine::open().ok().map(|machine| machine.summary());
-    Blocks::for_caches(here.and_then(|it| it.l1d_bytes), here.and_then(|it| it.l2_bytes))
-}
-
-fn check_fit(tokens: &[u32], limit: usize, config: &Config) -> Result<()> {
-    if tokens.iter().any(|&token| token as usize >= config.vocabulary) {
-        return Err(invalid("tokenizer.json has more tokens than the model"));
+/// Goes on only if every worker has succeeded. Otherwise the first that has failed gets its error, and
+/// the others end here, so that the cause is printed once.
+fn together<T>(group: &Group, result: Result<T>) -> Result<T> {
+    let (rank, nobody) = (i64::from(group.rank()), i64::MAX);
+    let mut first = [if result.is_err() { rank } else { nobody }];
+    group.all_reduce(Operation::Min, &mut first)?;
+    if first != [nobody] && first != [rank] {
+        lockgate_guest::exit(0);
     }
-    if tokens.len().saturating_add(limit) > config.positions {
-        let (given, most) = (tokens.len(), config.positions);
+    result
+}
+
+fn prepare<'a>(group: &'a Group, arguments: &Arguments) -> Result<Job<'a>> {
+    let Loaded { model, text, positions, vocabulary } = load::load(&arguments.model, group)?;
+    let (mut prompt, mut scored) = (Vec::new(), Vec::new());
+    if let Some(text) = &text {
+        prompt = text.encode(&arguments.prompt)?;
+        if let Some(more) = &arguments.scored {
+            // The prompt's last token may merge with what follows it.
+            let whole = text.encode(&format!("{}{more}", arguments.prompt))?;
+            let shared = prompt.iter().zip(&whole).take_while(|(a, b)| a == b).count();
+            prompt = whole;
+            scored = prompt.split_off(shared);
+        }
+        if prompt.is_empty() {
+            prompt.push(text.start);
+        }
+    }
+    if prompt.iter().chain(&scored).any(|&token| token as usize >= vocabulary) {
+        return Err(invalid("the tokenizer has more tokens than the model"));
+    }
+    let more = if arguments.scored.is_some() { scored.len() } else { arguments.limit };
+    if text.is_some() && prompt.len().saturating_add(more) > positions {
+        let given = prompt.len();
         return Err(invalid(format!(
-            "the model has room for {most} tokens, but the prompt has {given} and --tokens asks for {limit} more"
+            "the model has room for {positions} tokens, but the prompt has {given} and {more} are to follow"
         )));
     }
-    Ok(())
+    Ok(Job { model, text, prompt, scored })
+}
+
+fn generate(group: &Group, job: Job<'_>, arguments: &Arguments) -> Result<()> {
+    let Job { mut model, mut text, prompt: mut unread, .. } = job;
+    // Rank 0 stops them all, at the end of the text or if nobody reads its output.
+    let mut goes_on = [u8::from(text.is_none() || show(&arguments.prompt)?)];
+    for _ in 0..arguments.limit {
+        group.broadcast(0, &mut goes_on)?;
+        if goes_on == [0] {
+            break;
+        }
+        let Some(token) = model.read(&unread)?.likeliest(group)? else {
+            return together(group, Err(invalid(DAMAGED)));
+        };
+        if let Some(text) = &mut text {
+            goes_on = [u8::from(!text.ends.contains(&token) && show(&text.decode(token)?)?)];
+        }
+        unread = vec![token];
+    }
+    text.map_or(Ok(()), |text| show(&text.finish()).map(drop))
+}
+
+/// Prints the number of each token, and the logarithm of the probability that the model gave it.
+fn score(group: &Group, job: Job<'_>) -> Result<()> {
+    let Job { mut model, prompt: mut unread, scored, .. } = job;
+    let mut lines = String::new();
+    for token in scored {
+        let logarithm = model.read(&unread)?.log_probability(group, token)?;
+        if !logarithm.is_finite() {
+            return together(group, Err(invalid(DAMAGED)));
+        }
+        lines += &format!("{token}\t{logarithm:.5}\n");
+        unread = vec![token];
+    }
+    if group.rank() == 0 { show(&lines).map(drop) } else { Ok(()) }
 }
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
-impl Team for &Group {
+impl Host for Group {
     fn sum(&self, numbers: &mut [f32]) -> io::Result<()> {
         Ok(self.all_reduce(Operation::Sum, numbers)?)
     }
@@ -126,5 +162,18 @@ impl Team for &Group {
         let mut numbers = [number];
         self.all_reduce(Operation::Max, &mut numbers)?;
         Ok(numbers[0])
+    }
+
+    fn add_product(
+        &self,
+        sums: &mut [f32],
+        inputs: &[f32],
+        weights: &[Weight],
+        width: usize,
+    ) -> io::Result<()> {
+        let (tokens, height) = (sums.len() / width, weights.len() / width);
+        let (inputs, weights) =
+            (Matrix::new(inputs, tokens, height), Matrix::new(weights, height, width));
+        Ok(matrix::multiply(1.0, inputs, weights, 1.0, MatrixMut::new(sums, tokens, width))?)
     }
 }

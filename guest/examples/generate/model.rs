@@ -1,131 +1,81 @@
-//! GPT-2, with every matrix split by rows among a team. It knows nothing of Lockgate.
-//!
-//! Each worker multiplies by its own rows, and the team adds up the partial products. So a worker
-//! touches only its share of the weights, and keeps the history only of its own attention heads.
+//! What the two architectures have in common. It knows nothing of Lockgate.
 
 use std::io::Result;
+use std::ops::Range;
 
-use super::kernels::{self, Blocks};
-use super::weights::{Config, Linear, Norm, Rows, Weights};
+use super::Weight;
 
-/// What the workers do together. Each leaves with the same result.
-pub trait Team {
+/// From so many tokens at once, the host's matrix products beat the guest's own loops.
+pub const MANY_TOKENS: usize = 8;
+
+/// What a model asks of its host. All workers call `sum` and `max` together, and get the same result.
+pub trait Host {
     fn sum(&self, numbers: &mut [f32]) -> Result<()>;
     fn max(&self, number: i64) -> Result<i64>;
+    /// Adds `inputs` times `weights` to `sums`. The weights and the sums have rows of `width`.
+    fn add_product(
+        &self,
+        sums: &mut [f32],
+        inputs: &[f32],
+        weights: &[Weight],
+        width: usize,
+    ) -> Result<()>;
 }
 
-/// One head's keys and values for every position so far.
+/// One worker's part of a language model.
+pub trait Model {
+    /// Reads more tokens, and scores those that could follow them.
+    fn read(&mut self, tokens: &[u32]) -> Result<Scores>;
+}
+
+/// A worker's place in the job.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub rank: usize,
+    pub workers: usize,
+}
+
+impl Share {
+    /// This worker's part of `0..count`.
+    pub fn of(self, count: usize) -> Range<usize> {
+        let edge = |rank: usize| (count as u64 * rank as u64 / self.workers as u64) as usize;
+        edge(self.rank)..edge(self.rank + 1)
+    }
+}
+
+/// One attention head's keys and values for every position so far.
 #[derive(Clone, Default)]
-struct History {
-    keys: Vec<f32>,
-    values: Vec<f32>,
+pub struct History {
+    pub keys: Vec<f32>,
+    pub values: Vec<f32>,
 }
 
-pub struct Model<'a, T> {
-    config: &'a Config,
-    weights: &'a Weights<'a>,
-    team: T,
-    blocks: Blocks,
-    /// By layer and head.
-    histories: Vec<Vec<History>>,
-    position: usize,
+/// The scores of this worker's part of the vocabulary.
+pub struct Scores {
+    pub own: Vec<f32>,
+    pub tokens: Range<usize>,
+    pub vocabulary: usize,
 }
 
-impl<'a, T: Team> Model<'a, T> {
-    pub fn new(config: &'a Config, weights: &'a Weights<'a>, team: T, blocks: Blocks) -> Self {
-        let histories = vec![vec![History::default(); config.heads]; config.layers];
-        Self { config, weights, team, blocks, histories, position: 0 }
+impl Scores {
+    /// None if any worker has a score that is not finite.
+    pub fn likeliest(&self, host: &impl Host) -> Result<Option<u32>> {
+        const NOT_FINITE: i64 = i64::MAX;
+        let rank = |(&score, token): (&f32, usize)| {
+            if score.is_finite() { ranking(score, token as u32) } else { NOT_FINITE }
+        };
+        let own = self.own.iter().zip(self.tokens.clone()).map(rank).max();
+        let best = host.max(own.unwrap_or(i64::MIN))?;
+        Ok((best != NOT_FINITE).then_some(!(best as u32)))
     }
 
-    /// Reads more tokens, and returns the likeliest to follow them.
-    pub fn next(&mut self, tokens: &[u32]) -> Result<u32> {
-        let Config { width, .. } = *self.config;
-        let mut state = self.embed(tokens)?;
-        for (index, layer) in self.weights.layers.iter().enumerate() {
-            let normal = self.normalize(&state, &layer.before_attention);
-            let inputs = own_columns(&normal, width, &layer.query_key_value.rows);
-            let projected = self.apply(&layer.query_key_value, &inputs, tokens.len())?;
-            let attended = self.attend(index, &projected);
-            add(&mut state, self.apply(&layer.attention_out, &attended, tokens.len())?);
-
-            let normal = self.normalize(&state, &layer.before_perceptron);
-            let inputs = own_columns(&normal, width, &layer.widen.rows);
-            let wide = self.apply(&layer.widen, &inputs, tokens.len())?;
-            let mut inputs = own_columns(&wide, self.config.inner, &layer.narrow.rows);
-            inputs.iter_mut().for_each(|number| *number = gelu(*number));
-            add(&mut state, self.apply(&layer.narrow, &inputs, tokens.len())?);
-        }
-        self.position += tokens.len();
-        self.likeliest(&self.normalize(&state[state.len() - width..], &self.weights.last_norm))
-    }
-
-    fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let width = self.config.width;
-        let mut state = vec![0.0; tokens.len() * width];
-        for ((sums, &token), position) in state.chunks_mut(width).zip(tokens).zip(self.position..) {
-            let tables =
-                [(&self.weights.tokens, token as usize), (&self.weights.positions, position)];
-            for (table, row) in tables.into_iter().filter(|(table, row)| table.which.contains(row))
-            {
-                let row = &table.weights[(row - table.which.start) * width..][..width];
-                add(sums, row.iter().map(|weight| weight.get()));
-            }
-        }
-        self.team.sum(&mut state)?;
-        Ok(state)
-    }
-
-    /// `inputs` has only the columns that meet this worker's rows.
-    fn apply(&self, linear: &Linear<'_>, inputs: &[f32], tokens: usize) -> Result<Vec<f32>> {
-        let Rows { width, weights, .. } = linear.rows;
-        let mut sums = vec![0.0; tokens * width];
-        kernels::add_product(&mut sums, inputs, weights, width, self.blocks);
-        self.team.sum(&mut sums)?;
-        for row in sums.chunks_mut(width) {
-            add(row, linear.bias.iter().map(|bias| bias.get()));
-        }
-        Ok(sums)
-    }
-
-    /// What this worker's heads find, for each token.
-    fn attend(&mut self, layer: usize, projected: &[f32]) -> Vec<f32> {
-        let (width, size) = (self.config.width, self.config.width / self.config.heads);
-        let own = &self.weights.layers[layer].attention_out.rows.which;
-        let mut found = Vec::new();
-        for token in projected.chunks(3 * width) {
-            for start in own.clone().step_by(size) {
-                let [query, key, value] =
-                    [0, 1, 2].map(|part| &token[part * width + start..][..size]);
-                let History { keys, values } = &mut self.histories[layer][start / size];
-                keys.extend(key);
-                values.extend(value);
-                let end = found.len();
-                found.resize(end + size, 0.0);
-                kernels::attend(query, keys, values, &mut found[end..]);
-            }
-        }
-        found
-    }
-
-    fn normalize(&self, state: &[f32], norm: &Norm<'_>) -> Vec<f32> {
-        let mut normal = Vec::with_capacity(state.len());
-        for row in state.chunks(self.config.width) {
-            let mean = row.iter().sum::<f32>() / row.len() as f32;
-            let variance = row.iter().map(|it| (it - mean).powi(2)).sum::<f32>() / row.len() as f32;
-            let scale = 1.0 / (variance + self.config.epsilon).sqrt();
-            let numbers = row.iter().zip(norm.gain).zip(norm.bias);
-            normal.extend(
-                numbers.map(|((it, gain), bias)| (it - mean) * scale * gain.get() + bias.get()),
-            );
-        }
-        normal
-    }
-
-    fn likeliest(&self, state: &[f32]) -> Result<u32> {
-        let Rows { which, weights, .. } = &self.weights.tokens;
-        let scores = kernels::dot_rows(state, weights).into_iter().zip(which.clone());
-        let best = scores.map(|(score, token)| ranking(score, token as u32)).max();
-        Ok(!(self.team.max(best.unwrap_or(i64::MIN))? as u32))
+    pub fn log_probability(&self, host: &impl Host, token: u32) -> Result<f64> {
+        let mut all = vec![0.0; self.vocabulary];
+        all[self.tokens.clone()].copy_from_slice(&self.own);
+        host.sum(&mut all)?;
+        let best = all.iter().copied().fold(f32::MIN, f32::max);
+        let total: f64 = all.iter().map(|score| f64::from(score - best).exp()).sum();
+        Ok(f64::from(all[token as usize] - best) - total.ln())
     }
 }
 
@@ -137,16 +87,6 @@ fn ranking(score: f32, token: u32) -> i64 {
     i64::from(ordered) << 32 | i64::from(!token)
 }
 
-fn own_columns(numbers: &[f32], width: usize, rows: &Rows<'_>) -> Vec<f32> {
-    numbers.chunks(width).map(|row| &row[rows.which.clone()]).collect::<Vec<_>>().concat()
-}
-
-fn add(sums: &mut [f32], numbers: impl IntoIterator<Item = f32>) {
+pub fn add(sums: &mut [f32], numbers: impl IntoIterator<Item = f32>) {
     sums.iter_mut().zip(numbers).for_each(|(sum, number)| *sum += number);
-}
-
-/// GPT-2's `x / 2 * (1 + tanh(u))`, in a form that takes one `exp`.
-fn gelu(x: f32) -> f32 {
-    let u = std::f32::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x);
-    x / (1.0 + (-2.0 * u).exp())
 }

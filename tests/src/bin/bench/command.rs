@@ -22,7 +22,7 @@ fn stock(inputs: &Inputs, host: &Path, cache: &str, guest: &str, args: &[&str]) 
     command
 }
 
-fn stdout_of(mut command: Command) -> String {
+pub fn stdout_of(mut command: Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

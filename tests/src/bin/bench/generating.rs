@@ -1,11 +1,12 @@
 //! The `generate` example, against its own model code built for this CPU, on two threads.
 
+#[path = "../../../../guest/examples/generate/gpt2/mod.rs"]
+mod example;
 #[path = "../../../../guest/examples/generate/model.rs"]
+#[expect(dead_code, reason = "only the making of text is timed")]
 mod model;
 #[path = "../../../../guest/examples/generate/kernels.rs"]
 mod portable_kernels;
-#[path = "../../../../guest/examples/generate/weights.rs"]
-mod weights;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -21,6 +22,7 @@ use crate::lanes;
 use crate::measure::{Finding, Sample, compare, digest};
 use crate::native::{self, Weight};
 use crate::programs::header;
+use model::{Model, Share};
 
 const PROMPT: [u32; 3] = [0, 1, 2];
 /// Timed from the first to the last, so that neither side's start counts.
@@ -31,7 +33,7 @@ const THREADS: usize = 2;
 mod kernels {
     #![allow(unsafe_code)]
     use super::Weight;
-    pub use super::portable_kernels::{Blocks, LINE};
+    pub use super::portable_kernels::{Blocks, LINE, exp};
 
     macro_rules! with_avx2 {
         ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
@@ -84,7 +86,7 @@ impl Pair {
     }
 }
 
-impl model::Team for (&Pair, usize) {
+impl model::Host for (&Pair, usize) {
     fn sum(&self, numbers: &mut [f32]) -> io::Result<()> {
         self.0.combine(&self.0.sums, self.1, numbers, |a, b| a + b);
         Ok(())
@@ -95,11 +97,21 @@ impl model::Team for (&Pair, usize) {
         self.0.combine(&self.0.bests, self.1, &mut numbers, i64::max);
         Ok(numbers[0])
     }
+
+    fn add_product(
+        &self,
+        sums: &mut [f32],
+        inputs: &[f32],
+        weights: &[Weight],
+        width: usize,
+    ) -> io::Result<()> {
+        kernels::add_product(sums, inputs, weights, width, kernels::Blocks::for_caches(None, None));
+        Ok(())
+    }
 }
 
 fn natively(inputs: &Inputs) -> Sample {
     let config = fs::read(inputs.dir.path("gpt2/config.json")).unwrap();
-    let config = weights::Config::parse(&config).unwrap();
     let mut file = File::open(inputs.dir.path("gpt2/model.safetensors")).unwrap();
     let (tensors, pair) = (header::read(&mut file).unwrap(), Pair::default());
     native::with_mapped(&file, |bytes| {
@@ -107,16 +119,20 @@ fn natively(inputs: &Inputs) -> Sample {
             let fetch = |range: std::ops::Range<u64>| {
                 Ok(native::as_weights(&bytes[range.start as usize..range.end as usize]))
             };
-            let source = weights::Source { tensors: &tensors, fetch, rank, workers: THREADS };
-            let weights = source.load(&config).unwrap();
-            let blocks = kernels::Blocks::for_caches(None, None);
-            let mut model = model::Model::new(&config, &weights, (&pair, rank), blocks);
-            let mut token = model.next(&PROMPT).unwrap();
+            let config = example::Config::parse(&config).unwrap();
+            let (share, end_of_text) = (Share { rank, workers: THREADS }, config.end_of_text);
+            let weights =
+                example::Source { tensors: &tensors, fetch, share }.load(&config).unwrap();
+            let (host, blocks) = ((&pair, rank), kernels::Blocks::for_caches(None, None));
+            let mut model = example::Gpt2::new(config, weights, &host, blocks);
+            let mut next =
+                |tokens: &[u32]| model.read(tokens).unwrap().likeliest(&host).unwrap().unwrap();
+            let mut token = next(&PROMPT);
             let mut text: String = PROMPT.into_iter().chain([token]).map(gpt2::text_of).collect();
             Sample::of(|| {
                 for _ in 1..TOKENS {
-                    token = model.next(&[token]).unwrap();
-                    assert_ne!(token, config.end_of_text);
+                    token = next(&[token]);
+                    assert_ne!(token, end_of_text);
                     text += &gpt2::text_of(token);
                 }
                 digest(text)

@@ -1,16 +1,19 @@
 //! `make bench [ARGS='NAME...']`: real guests, with confinement and deadlines on, against their
 //! baselines. A full run also writes `target/bench.json`.
 
+mod baselines;
 mod command;
 mod files;
 mod generating;
 mod growth;
 mod inputs;
 mod lanes;
+mod llama;
 mod loading;
 mod measure;
 mod native;
 mod plugins;
+mod products;
 mod programs;
 #[cfg(feature = "mpi")]
 mod reducing;
@@ -44,6 +47,19 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("reduce_vs_mpi", Some(0.7), reducing::reduce_vs_mpi),
     ("barrier_vs_pthread", Some(5.0), |_| teams::barrier_vs_pthread(2)),
     ("generate_vs_native", Some(0.9), generating::generate_vs_native),
+    ("matmul_vs_native", Some(0.9), products::matmul_vs_native),
+    ("matmul_vs_openblas", Some(0.85), products::matmul_vs_openblas),
+    ("guest_matmul_vs_native", None, products::guest_matmul_vs_native),
+    ("small_matmul_vs_loop", None, products::small_matmul_vs_loop),
+    ("decode_q8_vs_llama", Some(0.8), |it| llama::decode_vs_llama(it, "q8_0")),
+    ("decode_q4_vs_llama", Some(0.6), |it| llama::decode_vs_llama(it, "q4_0")),
+    ("decode_f16_vs_llama", None, |it| llama::decode_vs_llama(it, "f16")),
+    ("decode_f32_vs_llama", None, |it| llama::decode_vs_llama(it, "f32")),
+    ("prompt_vs_llama", Some(0.6), llama::prompt_vs_llama),
+    ("first_token_vs_llama", None, llama::first_token_vs_llama),
+    ("memory_vs_llama", None, llama::memory_vs_llama),
+    ("error_q8_vs_llama", Some(0.95), |it| llama::error_vs_llama(it, "q8_0")),
+    ("error_q4_vs_llama", Some(0.95), |it| llama::error_vs_llama(it, "q4_0")),
     ("scaling", Some(1.8), programs::scaling),
     ("start_vs_wasmtime", Some(0.9), |it| command::start_vs_wasmtime(it, "lockgate", "mapped")),
     ("compute_vs_wasmtime", Some(0.97), command::compute_vs_wasmtime),
@@ -71,6 +87,11 @@ fn main() -> anyhow::Result<()> {
     println!("{:<24} {:>6} {:>6}        Lockgate against the baseline", "name", "ratio", "target");
     for &(name, target, run) in BENCHMARKS {
         if !wanted.is_empty() && !wanted.iter().any(|it| it == name) {
+            continue;
+        }
+        let needs_baselines = name.ends_with("_vs_llama") || name.ends_with("_vs_openblas");
+        if needs_baselines && !baselines::are_fetched() {
+            println!("{name:<24} is left out: `make baselines` fetches what it compares against");
             continue;
         }
         let Finding { ratio, detail } = run(&inputs);

@@ -7,7 +7,7 @@ use lockgate_tests::gpt2::Shape;
 use lockgate_tests::{Dir, available, installed, target_dir};
 
 /// Prompts, and what Hugging Face's transformers 5.17 on PyTorch 2.13 adds to them in so many greedy
-/// tokens. `tests/compare_pytorch.py --only-pytorch` prints the same.
+/// tokens.
 const REFERENCE: [(&str, u32, &str); 5] = [
     (
         "The history of the city begins with a small fishing village on the",
@@ -91,6 +91,7 @@ fn what_cannot_be_run_is_named() {
     let refused = |args: &str, cause: &str| {
         let ran = dir.lockgate(&format!("run -w 2 --allow-map . @generate {args}"));
         assert_eq!(ran.ends(1, cause).text(), "");
+        assert_eq!(ran.stderr.matches("Error").count(), 1, "{}", ran.stderr);
     };
     refused("m", "usage: generate");
     refused("--tokens 199 m ab", "room for 200 tokens");

@@ -5,3 +5,5 @@ mod examples;
 mod exhaustion;
 pub mod generate;
 mod languages;
+mod llama;
+mod matrices;

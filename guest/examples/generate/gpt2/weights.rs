@@ -6,9 +6,10 @@ use std::ops::Range;
 use safetensors::Dtype;
 use serde_json::Value;
 
-use super::Weight;
-use super::header::Tensor;
-use super::kernels::LINE;
+use super::super::Weight;
+use super::super::header::Tensor;
+use super::super::kernels::LINE;
+use super::super::model::Share;
 
 pub struct Config {
     pub width: usize,
@@ -103,8 +104,7 @@ pub struct Source<'s, F> {
     pub tensors: &'s [Tensor],
     /// Gives the numbers in a range of the file.
     pub fetch: F,
-    pub rank: usize,
-    pub workers: usize,
+    pub share: Share,
 }
 
 impl<'a, F: Fn(Range<u64>) -> Result<&'a [Weight]>> Source<'_, F> {
@@ -138,8 +138,8 @@ impl<'a, F: Fn(Range<u64>) -> Result<&'a [Weight]>> Source<'_, F> {
 
     /// This worker's share of a matrix, in whole runs of `unit` rows.
     fn rows(&self, name: &str, height: usize, width: usize, unit: usize) -> Result<Rows<'a>> {
-        let edge = |rank: usize| (height / unit) as u64 * rank as u64 / self.workers as u64;
-        let which = edge(self.rank) as usize * unit..edge(self.rank + 1) as usize * unit;
+        let runs = self.share.of(height / unit);
+        let which = runs.start * unit..runs.end * unit;
         let start = self.locate(name, height as u64 * width as u64)?;
         let offset = |row: usize| start + row as u64 * size_of::<f32>() as u64 * width as u64;
         let weights = (self.fetch)(offset(which.start)..offset(which.end))?;
