@@ -64,6 +64,9 @@ pub struct PolicyFlags {
     /// Set a variable for all children, or pass on your own
     #[arg(long, value_name = "NAME[=VALUE]")]
     child_env: Vec<String>,
+    /// Put a folder first in children's PATH; it grants nothing
+    #[arg(long, value_name = "DIR")]
+    child_path: Vec<PathBuf>,
     /// Whether children get their own /tmp, /proc and processes [default: auto]
     #[arg(long, value_name = "auto|require|off")]
     private_view: Option<PrivateView>,
@@ -128,6 +131,7 @@ impl PolicyFlags {
         builder =
             self.dir_ro.iter().fold(builder, |builder, dir| builder.dir_from_text(dir, false));
         builder = self.child_env.iter().fold(builder, PolicyBuilder::child_env);
+        builder = self.child_path.iter().fold(builder, PolicyBuilder::child_path);
         builder = self.private_view.into_iter().fold(builder, PolicyBuilder::private_view);
         for variable in &self.env {
             builder = match variable.split_once('=') {

@@ -160,7 +160,7 @@ impl Approvals {
         let rule = match launch.program {
             Some(program) => {
                 let rule = names.fold(RunRule::exactly(program, launch.args), RunRule::guest_env);
-                Rule::implicit(&rule, policy.cwd(), Origin::approval())
+                policy.rule_for_program(&rule, Origin::approval())
             }
             None => Rule::shell(names.cloned().collect(), Origin::approval()),
         };

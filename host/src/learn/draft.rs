@@ -1,30 +1,31 @@
 //! The policy file that a run is learned into.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+use std::{fmt, thread};
 
-use toml_edit::DocumentMut;
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 
-use super::{Trace, compose};
+use super::compose::{self, Observed};
+use super::trace::Trace;
+use super::{header, stamp};
 use crate::base::lock::lock;
 use crate::base::{fd, text};
 use crate::policy::real_path;
-use crate::policy::spec::Spec;
+use crate::policy::spec::{Comments, Spec, file};
 
-const HEADER: &str =
-    "# Learned by Lockgate from what a run used. Review it before you commit it.\n";
-const ADVICE: &str = "# Learning again into this file adds to it, and keeps your edits.\n";
-/// What a policy file may hold.
-const MAX_BYTES: usize = 1 << 20;
+/// How long to wait for others that are saving in the same folder.
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 /// A policy file that a [`Trace`] is to be added to.
 ///
-/// Open it before the run. It is read only then, so a guest that may write in its folder cannot slip
-/// grants into it.
+/// Open it before the run. Whatever is written to the file after that is discarded, so a guest that may
+/// write in its folder cannot slip grants into it. Only what another draft saves meanwhile is kept.
 ///
 /// ```no_run
 /// use lockgate::{Policy, PolicyDraft, Run, Runtime, Trace};
@@ -36,15 +37,16 @@ const MAX_BYTES: usize = 1 << 20;
 /// draft.save(&trace, report.success())?;
 /// # anyhow::Ok(())
 /// ```
-#[derive(Debug)]
 pub struct PolicyDraft {
-    /// None while there is no file, or an empty one.
-    document: Option<DocumentMut>,
+    /// The file's real path.
+    place: PathBuf,
+    /// The folder of `place`. It is held, since the guest might put a link in its place.
+    folder: OwnedFd,
     /// Where the file's relative paths start.
     base: PathBuf,
-    /// Held, since the guest might put a link in its place.
-    folder: OwnedFd,
-    name: OsString,
+    /// What the file held at `opened_at`. It is empty if there was no file.
+    bytes: Vec<u8>,
+    opened_at: SystemTime,
     permissions: Option<fs::Permissions>,
 }
 
@@ -52,21 +54,25 @@ impl PolicyDraft {
     /// Reads the policy file at `path`, if there is one. Its folder must exist and be writable.
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
-        let real = real_path(&path);
-        let (Some(base), Some(folder), Some(name)) =
-            (path.parent(), real.parent(), real.file_name())
-        else {
+        let place = real_path(&path);
+        let (Some(base), Some(folder)) = (path.parent(), place.parent()) else {
             return Err(io::ErrorKind::IsADirectory.into());
         };
         let folder = fd::pin(folder)?;
         nix::unistd::eaccess(&fd::proc_path(&folder), nix::unistd::AccessFlags::W_OK)?;
-        let (document, permissions) = match real.metadata() {
-            Ok(metadata) if metadata.is_file() => (read(&real)?, Some(metadata.permissions())),
-            Ok(_) => return Err(io::Error::other("it is not a regular file")),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => (None, None),
-            Err(error) => return Err(error),
-        };
-        Ok(Self { document, base: real_path(base), folder, name: name.into(), permissions })
+        let (base, opened_at) = (real_path(base), SystemTime::now());
+        let mut draft =
+            Self { place, folder, base, bytes: Vec::new(), opened_at, permissions: None };
+        // Another draft's save must come wholly before this reading, or bear a later time.
+        let _lock = draft.lock_folder()?;
+        draft.opened_at = SystemTime::now();
+        if let Some((file, bytes)) = draft.read()? {
+            let (spec, text) = draft.parse(&bytes)?;
+            // A file that cannot be added to must stop the run before it starts.
+            spec.to_toml(&text, &Comments::default()).map_err(io::Error::other)?;
+            (draft.bytes, draft.permissions) = (bytes, Some(file.metadata()?.permissions()));
+        }
+        Ok(draft)
     }
 
     /// Adds the narrowest grants for what `trace` holds, and replaces the file in one step.
@@ -77,51 +83,105 @@ impl PolicyDraft {
         if let Some(cause) = &record.gap {
             return Err(io::Error::other(cause.clone()));
         }
-        let is_new = self.document.is_none();
-        let mut document = match self.document {
-            Some(document) => document,
-            None => format!("{HEADER}{ADVICE}version = 1\n").parse().map_err(io::Error::other)?,
+        let _lock = self.lock_folder()?;
+        // Whatever a guest has put in the file's place is replaced, even if it cannot be read.
+        let changed = self.read().ok().flatten().filter(|(_, now)| *now != self.bytes);
+        let is_kept = |(file, now): &&(File, Vec<u8>)| {
+            stamp::is_saved_since(file, &self.place, now, self.opened_at)
         };
-        let lesson = compose::Lesson::new(&trace.policy, &record, &self.base, is_new);
-        lesson.add_to(&mut document, succeeded);
-        let text = document.to_string();
-        if text.len() > MAX_BYTES {
+        let kept = changed.as_ref().filter(is_kept);
+        let earlier = kept.map_or(&self.bytes, |(_, now)| now);
+
+        let (mut spec, text) = self.parse(earlier)?;
+        let run = Observed { given: &trace.policy, record: &record, has_succeeded: succeeded };
+        let comments = compose::add_to(&mut spec, &self.base, is_blank(earlier), &run);
+        let is_stamped =
+            self.replace(&spec.to_toml(&text, &comments).map_err(io::Error::other)?)?;
+        if changed.is_some() && kept.is_none() {
+            if !is_stamped {
+                return Err(io::Error::other(
+                    "it changed during the run, and on this filesystem another run's grants cannot be told from a guest's: they were discarded",
+                ));
+            }
+            tracing::warn!(
+                "{} was changed during the run, and that was discarded",
+                text::path(&self.place)
+            );
+        }
+        Ok(())
+    }
+
+    fn held_path(&self) -> PathBuf {
+        fd::proc_path(&self.folder).join(self.place.file_name().unwrap_or_default())
+    }
+
+    /// The file and what it holds now. None if there is none.
+    fn read(&self) -> io::Result<Option<(File, Vec<u8>)>> {
+        match self.held_path().symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(error),
+            Ok(metadata) if metadata.is_file() => {}
+            Ok(_) => return Err(io::Error::other("it is not a regular file")),
+        }
+        let opened = File::options()
+            .read(true)
+            .custom_flags(O_NOFOLLOW | O_NONBLOCK)
+            .open(self.held_path())?;
+        let bytes = file::read_bytes(&opened)?;
+        Ok(Some((opened, bytes)))
+    }
+
+    /// The spec in `bytes` and their text. A blank file stands for a new one.
+    fn parse(&self, bytes: &[u8]) -> io::Result<(Spec, String)> {
+        if is_blank(bytes) {
+            return Ok((Spec::default(), header::new_file()));
+        }
+        match file::parse(self.place.file_name().unwrap_or_default().as_ref(), bytes) {
+            Ok((spec, _)) => Ok((spec, String::from_utf8_lossy(bytes).into())),
+            Err(error) => Err(io::Error::other(format!("it is not a policy file: {error}"))),
+        }
+    }
+
+    /// Keeps other drafts from saving between this one's reading and its writing.
+    fn lock_folder(&self) -> io::Result<File> {
+        let folder = File::open(fd::proc_path(&self.folder))?;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        // Any other error means that the filesystem has no locks on folders, as with some NFS mounts.
+        while let Err(TryLockError::WouldBlock) = folder.try_lock() {
+            if Instant::now() > deadline {
+                return Err(io::Error::other("another process keeps its folder locked"));
+            }
+            thread::sleep(LOCK_RETRY);
+        }
+        Ok(folder)
+    }
+
+    /// Returns whether the new file could be stamped.
+    fn replace(&self, text: &str) -> io::Result<bool> {
+        if text.len() > file::MAX_BYTES {
             return Err(io::Error::other("it would be over the 1 MiB that a policy file may hold"));
         }
-        let folder = fd::proc_path(&self.folder);
-        let mut file = tempfile::Builder::new()
+        let mut new = tempfile::Builder::new()
             .permissions(fs::Permissions::from_mode(0o666))
-            .tempfile_in(&folder)?;
-        self.permissions.map_or(Ok(()), |earlier| file.as_file().set_permissions(earlier))?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(folder.join(self.name)).map(drop)?)
+            .tempfile_in(fd::proc_path(&self.folder))?;
+        new.write_all(text.as_bytes())?;
+        let is_stamped = stamp::stamp(new.as_file(), &self.place, text);
+        self.permissions
+            .clone()
+            .map_or(Ok(()), |earlier| new.as_file().set_permissions(earlier))?;
+        new.as_file().sync_all()?;
+        new.persist(self.held_path())?;
+        Ok(is_stamped)
     }
 }
 
-fn read(path: &Path) -> io::Result<Option<DocumentMut>> {
-    let source = io::read_to_string(File::open(path)?.take(MAX_BYTES as u64 + 1))?;
-    if source.trim().is_empty() {
-        return Ok(None);
-    }
-    let not_a_policy = |cause: &str| {
-        io::Error::other(format!("it is not a policy file: {}", text::escaped(cause)))
-    };
-    if source.len() > MAX_BYTES {
-        return Err(not_a_policy("it is over 1 MiB"));
-    }
-    let spec: Spec = toml::from_str(&source).map_err(|error| not_a_policy(error.message()))?;
-    if spec.version.is_none_or(|version| version.value != 1) {
-        return Err(not_a_policy("it must start with `version = 1`"));
-    }
-    source.parse().map(Some).map_err(io::Error::other)
+fn is_blank(bytes: &[u8]) -> bool {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii().is_empty()
 }
 
-/// Whether the file at `path` was written by an earlier [`PolicyDraft::save`].
-pub(super) fn is_learned_policy(path: &Path) -> bool {
-    let mut start = [0; HEADER.len()];
-    let is_candidate = path.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
-    is_candidate
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == HEADER.as_bytes()
+/// What the file holds is left out, since the values of its variables may be secrets.
+impl fmt::Debug for PolicyDraft {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyDraft").field("place", &self.place).finish_non_exhaustive()
+    }
 }

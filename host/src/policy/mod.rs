@@ -27,14 +27,17 @@ pub use spec::limits::Limits;
 pub use spec::origin::PolicyError;
 pub use spec::run_rule::RunRule;
 
+pub(crate) use decide::descendant::ChildGrants;
 pub(crate) use decide::launch::Permit;
 pub(crate) use decide::request::Launch;
-pub(crate) use decide::spelling::{bare_name, find_as_child, relative, with_slash};
+pub(crate) use decide::spelling::{relative, with_slash};
+pub(crate) use decide::tolerate::Tolerance;
 pub(crate) use decide::{GrantedFile, Ruling};
 pub(crate) use grant::descriptor::DescriptorGrant;
 pub(crate) use grant::pattern::Pattern;
 pub(crate) use grant::rule::Rule;
-pub(crate) use grant::system::{CHILD_PATH, READ_WITH_CPU_INFO, system_grants};
+pub(crate) use grant::search::{CHILD_PATH, SearchPath};
+pub(crate) use grant::system::{READ_WITH_CPU_INFO, system_grants};
 pub(crate) use path::decide::PathRuling;
 pub(crate) use path::excluded::Excluded;
 pub(crate) use path::exclusion::Exclusion;
@@ -73,12 +76,14 @@ struct Resolved {
     cpu_info: Option<Origin>,
     env: BTreeMap<String, (String, Origin)>,
     child_env: BTreeMap<String, (String, Origin)>,
+    child_path: Vec<(PathBuf, Origin)>,
+    /// The folders of `child_path`, for looking programs up.
+    search_path: SearchPath,
     team_names: Option<(Vec<String>, Origin)>,
     unconfined: Option<Origin>,
     private_view: PrivateView,
     limits: Limits,
-    /// The `tolerate` entries, each with the folder at which its relative path starts.
-    tolerated: Vec<(Request, PathBuf)>,
+    tolerated: Vec<Tolerance>,
     /// The policy files that were read.
     files: Vec<PathBuf>,
     expectations: Vec<Expectation>,
@@ -137,6 +142,16 @@ impl Policy {
 
     pub(crate) fn child_env(&self) -> impl Iterator<Item = (&String, &String)> {
         self.0.child_env.iter().map(|(name, (value, _))| (name, value))
+    }
+
+    /// The folders that go first in children's `PATH`.
+    pub(crate) fn child_path(&self) -> impl Iterator<Item = &Path> {
+        self.0.child_path.iter().map(|(folder, _)| &**folder)
+    }
+
+    /// Whether an `exec` grant to all children covers the real path `real`.
+    pub(crate) fn is_toolchain(&self, real: &Path) -> bool {
+        self.0.executable.iter().any(|grant| real.starts_with(&grant.real))
     }
 
     pub(crate) fn confines_children(&self) -> bool {

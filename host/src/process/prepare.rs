@@ -104,6 +104,12 @@ impl PreparedJail {
         let extra = self.jail.variables.iter().map(|(name, value)| (name, value));
         let given = extra.chain(self.policy.child_env()).chain(&self.rule.env);
         variables.extend(given.map(|(name, value)| (name.as_ref(), Some(value.as_ref()))));
+        let folders = self.policy.child_path().map(Path::as_os_str);
+        let rest = variables.get(OsStr::new("PATH")).copied().flatten();
+        // An empty entry would stand for the working directory.
+        let path = Vec::from_iter(folders.chain(rest.filter(|rest| !rest.is_empty())))
+            .join(OsStr::new(":"));
+        variables.insert("PATH".as_ref(), Some(&path));
         variables.extend(own.iter().map(|(name, value)| (&**name, value.as_deref())));
         let join = |(name, value): (&OsStr, Option<&OsStr>)| {
             Some(c_string(&[name.as_bytes(), value?.as_bytes()].join(&b'=')))

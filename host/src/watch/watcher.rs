@@ -17,8 +17,8 @@ use crate::base::{fd, text};
 use crate::confine::{Answer, Handler, PathArgument, PathCall, Syscall, Wanted};
 use crate::gate::{Auditor, Child, Circumstances};
 use crate::policy::{
-    Access, Authority, Decision, Operation, Origin, PathGrant, Policy, READ_WITH_CPU_INFO, Request,
-    Rule, relative,
+    Access, Authority, ChildGrants, Decision, Operation, Origin, PathGrant, Policy,
+    READ_WITH_CPU_INFO, Request, Rule, relative,
 };
 
 /// As much of a script's first line as the kernel reads.
@@ -27,6 +27,7 @@ const FIRST_LINE_BYTES: usize = 256;
 pub(crate) struct Watcher {
     policy: Policy,
     rule: Arc<Rule>,
+    grants: ChildGrants,
     reporter: Reporter,
 }
 
@@ -64,7 +65,13 @@ impl Handler for Watcher {
 
 impl Watcher {
     pub fn new(policy: &Policy, rule: &Arc<Rule>, auditor: &Arc<Auditor>) -> Self {
-        Self { policy: policy.clone(), rule: rule.clone(), reporter: Reporter::new(auditor) }
+        let grants = ChildGrants::new(policy, rule);
+        Self {
+            policy: policy.clone(),
+            rule: rule.clone(),
+            grants,
+            reporter: Reporter::new(auditor),
+        }
     }
 
     fn watch(&self, call: &Syscall) -> io::Result<Option<Answer>> {
@@ -115,7 +122,7 @@ impl Watcher {
         let is_about_name =
             !matches!(operation, Operation::Open | Operation::List | Operation::Change);
         let needed = real.parent().filter(|_| is_about_name).unwrap_or(real);
-        let grant = self.policy.child_grant(&self.rule, access, needed);
+        let grant = self.grants.nearest(access, needed);
         let is_reachable = match access {
             Access::List => standing.list,
             Access::Read | Access::Map => standing.read,

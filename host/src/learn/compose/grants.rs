@@ -1,51 +1,86 @@
 //! The keys that the top of a policy and its rules have in common.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use toml_edit::TableLike;
-
-use super::Lesson;
-use crate::learn::edit;
+use super::composer::Composer;
+use crate::learn::paths::known::Managed;
 use crate::learn::paths::{LearnedPath, suffices};
 use crate::learn::trace::Use;
 use crate::policy::net::{Destination, Host, LOCALHOST, LOOPBACK, Scope};
-use crate::policy::{
-    Access, Request, Rule, Verdict, bare_name, find_as_child, real_path, with_slash,
-};
+use crate::policy::spec::{List, RuleSpec, Spec};
+use crate::policy::{Access, Request, Rule, SearchPath, real_path, with_slash};
 
-const PATH_KEYS: [Access; 5] =
-    [Access::Read, Access::List, Access::Map, Access::Write, Access::Execute];
+/// The lists of paths in one table of a policy, each with the access that it grants.
+pub(super) type PathLists<'s> = Vec<(Access, &'s mut List<PathBuf>)>;
 
-impl Lesson<'_> {
-    /// Leaves out what `table` grants already, or the table `above` it does.
-    pub(super) fn add_paths(
+pub(super) fn shared_lists(spec: &mut Spec) -> PathLists<'_> {
+    let Spec { read, list, map, write, exec, .. } = spec;
+    vec![
+        (Access::Read, read),
+        (Access::List, list),
+        (Access::Map, map),
+        (Access::Write, write),
+        (Access::Execute, exec),
+    ]
+}
+
+pub(super) fn rule_lists(rule: &mut RuleSpec) -> PathLists<'_> {
+    let RuleSpec { read, list, write, exec, .. } = rule;
+    vec![
+        (Access::Read, read),
+        (Access::List, list),
+        (Access::Write, write),
+        (Access::Execute, exec),
+    ]
+}
+
+impl Composer<'_> {
+    /// Those of `learned` that `lists` do not grant yet.
+    pub fn not_granted_by<'l>(
         &self,
-        table: &mut dyn TableLike,
-        above: &dyn TableLike,
-        learned: &[LearnedPath],
-    ) {
-        let mut held: Vec<(Access, PathBuf)> = Vec::new();
-        for (access, table) in PATH_KEYS.iter().flat_map(|&it| [(it, &*table), (it, above)]) {
-            for path in edit::strings(table, access.name()).map(|it| self.speller.base.join(it)) {
-                held.extend([(access, real_path(&path)), (access, path)]);
+        lists: &PathLists<'_>,
+        learned: impl IntoIterator<Item = &'l LearnedPath>,
+    ) -> Vec<&'l LearnedPath> {
+        let mut held: HashMap<PathBuf, Vec<Access>> = HashMap::new();
+        for (access, list) in lists {
+            for path in list.iter().map(|it| self.paths.base.join(&it.value)) {
+                held.entry(real_path(&path)).or_default().push(*access);
+                held.entry(path).or_default().push(*access);
             }
         }
         let is_held = |new: &LearnedPath| {
-            held.iter()
-                .any(|(access, path)| suffices(*access, new.access) && new.path.starts_with(path))
+            let mut above = new.path.ancestors().filter_map(|folder| held.get(folder)).flatten();
+            above.any(|access| suffices(*access, new.access))
         };
-        for access in PATH_KEYS {
-            let missing = learned.iter().filter(|new| new.access == access && !is_held(new));
-            let entries =
-                missing.map(|new| (self.speller.spell(&new.path).into(), new.comment.clone()));
-            edit::extend(table, access.name(), entries);
+        learned.into_iter().filter(|new| !is_held(new)).collect()
+    }
+
+    /// Leaves out what `lists` grant already.
+    pub fn add_paths<'l>(
+        &mut self,
+        lists: PathLists<'_>,
+        learned: impl IntoIterator<Item = &'l LearnedPath>,
+    ) {
+        let missing = self.not_granted_by(&lists, learned);
+        for (access, list) in lists {
+            for new in missing.iter().filter(|new| new.access == access) {
+                let spelled = self.paths.spell(&new.path);
+                if access == Access::Execute && !self.paths.is_in_project(&new.path) {
+                    let comment =
+                        "A toolchain outside the project. Another machine may have it elsewhere.";
+                    self.comments.on_item(access.name(), &[&spelled], comment);
+                } else if let Some(comment) = &new.comment {
+                    self.comments.on_item(access.name(), &[&spelled], comment);
+                }
+                list.push(PathBuf::from(spelled).into());
+            }
         }
     }
 
-    pub(super) fn add_net<'u>(
+    pub fn add_net<'u>(
         &self,
-        table: &mut dyn TableLike,
+        list: &mut List<String>,
         rule: Option<&Rule>,
         uses: impl Iterator<Item = &'u Use>,
     ) {
@@ -53,7 +88,7 @@ impl Lesson<'_> {
             Request::Net(address) => Destination::parse(address).ok(),
             _ => None,
         }));
-        let is_given = |it: &Destination| self.given.decide_net(rule, it).verdict == Verdict::Allow;
+        let is_given = |it: &Destination| self.given.decide_net(rule, it).is_allowed();
         let narrowest = |place: &Destination| match (&place.host, place.port) {
             // Granting `localhost` grants both of its addresses, and only one may have been given.
             (Host::Name(name), port) if name == LOCALHOST => {
@@ -72,33 +107,48 @@ impl Lesson<'_> {
                 Some(Destination { port: self.given.granted_port(place), ..place.clone() })
             }
         };
-        let held =
-            Vec::from_iter(edit::strings(table, "net").filter_map(|it| Scope::parse(it).ok()));
-        let missing = used
-            .iter()
-            .filter_map(narrowest)
-            .filter(|it| !held.iter().any(|scope| scope.covers(it)));
+        let held = Vec::from_iter(list.iter().filter_map(|it| Scope::parse(&it.value).ok()));
+        let is_held = |place: &Destination| held.iter().any(|scope| scope.covers(place));
+        let missing = used.iter().filter_map(narrowest).filter(|place| !is_held(place));
         let missing = BTreeSet::from_iter(missing.map(|place| place.to_string()));
-        edit::extend(table, "net", missing.into_iter().map(|place| (place.into(), None)));
+        list.extend(missing.into_iter().map(Into::into));
     }
 
     /// A table that is not new and has no `may-run` allows every program, and is left so.
-    pub(super) fn add_may_run(&self, table: &mut dyn TableLike, rule: &Rule, is_new: bool) {
-        if !self.given.confines_children() || !(is_new || table.contains_key("may-run")) {
+    pub fn add_may_run(
+        &self,
+        list: &mut Option<List<PathBuf>>,
+        rule: &Rule,
+        is_new: bool,
+        search_path: &SearchPath,
+    ) {
+        if !self.given.confines_children() || !(is_new || list.is_some()) {
             return;
         }
-        edit::set(table, "may-run", Vec::<String>::new());
-        let held = edit::strings(table, "may-run");
-        let held = Vec::from_iter(held.map(|it| find_as_child(Path::new(it), &self.speller.base)));
+        let list = list.get_or_insert_default();
+        let held = Vec::from_iter(
+            list.iter().map(|it| search_path.find_as_child(&it.value, &self.paths.base)),
+        );
         let missing = self.uses_of(Some(rule)).filter_map(|used| {
             let (Request::Exec(typed), Some(real)) = (&used.request, &used.real) else {
                 return None;
             };
-            let path = || with_slash(self.speller.spell(real).as_ref());
             let is_held = held.iter().any(|listed| real.starts_with(listed));
-            (!is_held).then(|| bare_name(typed.as_ref(), real).map_or_else(path, Into::into))
+            (!is_held).then(|| self.may_run_entry(typed.as_ref(), real, search_path))
         });
-        let missing = BTreeSet::from_iter(missing);
-        edit::extend(table, "may-run", missing.into_iter().map(|name| (name.into(), None)));
+        list.extend(
+            BTreeSet::from_iter(missing).into_iter().map(|name| PathBuf::from(name).into()),
+        );
+    }
+
+    /// A package's programs have paths that differ between versions and platforms, so one that has no
+    /// name of its own is listed as the whole folder of packages.
+    fn may_run_entry(&self, typed: &Path, real: &Path, search_path: &SearchPath) -> String {
+        match Managed::around(real, self.given.cwd()) {
+            Some((Managed::Packages, folder)) if search_path.bare_name(typed, real).is_none() => {
+                with_slash(self.paths.spell(folder).as_ref())
+            }
+            _ => self.paths.program(typed, real, search_path),
+        }
     }
 }

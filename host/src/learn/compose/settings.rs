@@ -1,68 +1,100 @@
 //! Settings whose use cannot be seen, and those that only restrict. They are carried over as given.
 
-use toml_edit::{Item, Table};
+use std::env;
+use std::path::{Path, PathBuf};
 
-use super::Lesson;
-use crate::learn::edit;
-use crate::policy::{Access, PrivateView};
+use super::composer::Composer;
+use crate::policy::spec::{Spec, Variables};
+use crate::policy::{Access, PrivateView, real_path};
 
-impl Lesson<'_> {
-    pub(super) fn add_exclusions(&self, top: &mut Table) {
-        for (key, denied) in [("deny-read", Access::Read), ("deny-write", Access::Write)] {
-            let given = self.given.exclusions().iter();
-            let given = given.filter(|it| it.is_required && it.denied == denied);
-            edit::extend(top, key, given.map(|it| (self.speller.spell(&it.real).into(), None)));
-        }
-    }
-
-    pub(super) fn add_settings(&self, top: &mut Table) {
-        // A value from the environment may be a secret, so only its name is written.
-        let is_passed_on =
-            |name: &str, value: &str| std::env::var(name).is_ok_and(|it| it == value);
+impl Composer<'_> {
+    pub fn add_settings(&mut self, spec: &mut Spec) {
+        self.add_exclusions(spec);
         for (name, value) in self.given.guest_env() {
             if is_passed_on(name, value) {
-                edit::extend(top, "pass-env", [(name.as_str().into(), None)]);
+                spec.pass_env.push(name.clone().into());
             } else {
-                edit::set(top, "env", toml::Table::new());
-                if let Some(variables) = top.get_mut("env").and_then(Item::as_table_like_mut) {
-                    edit::set(variables, name, value.as_str());
-                }
+                spec.env.entry(name.clone()).or_insert(value.clone().into());
             }
         }
-        for (name, value) in self.given.child_env() {
-            if let Some(variables) = top.get_mut("child-env").and_then(Item::as_table_like_mut) {
-                if !is_passed_on(name, value) {
-                    edit::set(variables, name, value.as_str());
-                }
-            } else if !edit::strings(top, "child-env").any(|it| it.split('=').next() == Some(name))
-            {
-                let entry = if is_passed_on(name, value) {
-                    name.clone()
-                } else {
-                    format!("{name}={value}")
-                };
-                edit::extend(top, "child-env", [(entry.into(), None)]);
-            }
-        }
-        match self.given.private_view() {
-            PrivateView::Auto => {}
-            PrivateView::Require => edit::set(top, "private-view", "require"),
-            PrivateView::Off => edit::set(top, "private-view", "off"),
+        self.add_child_variables(spec);
+        if self.given.private_view() != PrivateView::Auto {
+            spec.private_view.get_or_insert(self.given.private_view().into());
         }
         if !self.given.confines_children() {
-            edit::set(top, "unconfined-children", true);
+            spec.unconfined_children.get_or_insert(true.into());
             let comment = "Children can reach all that you can. Nothing that they did was seen.";
-            edit::explain(top, "unconfined-children", comment);
+            self.comments.on_key("unconfined-children", comment);
+        }
+        spec.limits.fill_from(self.given.limits());
+    }
+
+    fn add_exclusions(&mut self, spec: &mut Spec) {
+        for exclusion in self.given.exclusions().iter().filter(|it| it.is_required) {
+            let list = if exclusion.denied == Access::Read {
+                &mut spec.deny_read
+            } else {
+                &mut spec.deny_write
+            };
+            list.push(PathBuf::from(self.paths.spell(&exclusion.real)).into());
         }
     }
 
-    pub(super) fn add_limits(&self, top: &mut Table) {
-        for (key, value) in self.given.limits().changed() {
-            if let Some(limits) =
-                top.entry("limits").or_insert(toml_edit::table()).as_table_like_mut()
-            {
-                edit::set(limits, key, value);
+    fn add_child_variables(&mut self, spec: &mut Spec) {
+        let mut folders = Vec::from_iter(self.given.child_path().map(PathBuf::from));
+        for (name, value) in self.given.child_env() {
+            let mut value = value.as_str();
+            if name == "PATH" && !is_passed_on(name, value) {
+                let (own_folders, rest) = self.split_search_path(value);
+                folders.extend(own_folders);
+                value = rest;
+                if value.is_empty() {
+                    continue;
+                }
+            }
+            let is_passed_on = is_passed_on(name, value);
+            match &mut spec.child_env.get_or_insert(Variables::List(Vec::new()).into()).value {
+                // A table cannot pass a variable on.
+                Variables::Table(_) if is_passed_on => {}
+                Variables::Table(table) => _ = table.entry(name.clone()).or_insert(value.into()),
+                Variables::List(list)
+                    if list.iter().any(|it| it.split('=').next() == Some(name)) => {}
+                Variables::List(list) if is_passed_on => list.push(name.clone()),
+                Variables::List(list) => list.push(format!("{name}={value}")),
+            }
+            if env::split_paths(value).any(|part| self.paths.is_in_project(&part)) {
+                let comment = "This names one checkout. Make it relative if the tool allows that.";
+                self.comments.on_item("child-env", &[format!("{name}={value}")], comment);
             }
         }
+        for folder in folders {
+            // `$PWD` may lead to the project through a link.
+            let real = real_path(&folder);
+            let folder = if self.paths.is_in_project(&real) { real } else { folder };
+            spec.child_path.push(PathBuf::from(self.paths.spell(&folder)).into());
+        }
     }
+
+    /// Takes off the front of a `PATH`, up to the last folder that is in the project or a toolchain.
+    fn split_search_path<'v>(&self, value: &'v str) -> (Vec<PathBuf>, &'v str) {
+        let is_own = |folder: &&str| {
+            let real = real_path(folder.as_ref());
+            Path::new(folder).is_absolute()
+                && (self.paths.is_in_project(&real) || self.given.is_toolchain(&real))
+        };
+        // What was put in front of this process's own `PATH` is all that needs to be written.
+        let own_path = env::var("PATH").unwrap_or_default();
+        let front =
+            value.strip_suffix(&own_path).and_then(|it| it.strip_suffix(':')).unwrap_or(value);
+        let parts =
+            Vec::from_iter(front.split(':').take_while(|part| Path::new(part).is_absolute()));
+        let moved = &parts[..parts.iter().rposition(is_own).map_or(0, |last| last + 1)];
+        let length = moved.iter().map(|part| part.len() + 1).sum::<usize>();
+        (moved.iter().map(PathBuf::from).collect(), value.get(length..).unwrap_or(""))
+    }
+}
+
+/// A value from this process's environment may be a secret, so only its name is written.
+fn is_passed_on(name: &str, value: &str) -> bool {
+    env::var(name).is_ok_and(|own| own == value)
 }

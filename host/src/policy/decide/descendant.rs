@@ -3,38 +3,29 @@
 
 use std::path::Path;
 
-use super::spelling::{bare_name, find_as_child, with_slash};
+use super::spelling::with_slash;
 use crate::base::text;
+use crate::policy::path::tree::PathTree;
 use crate::policy::{Access, Decision, PathGrant, Policy, Resolved, Rule, Verdict, system_grants};
 
+/// The paths that were granted to the children of one rule, filed so that a lookup costs the same
+/// however many there are. The system's own paths are left out.
+pub(crate) struct ChildGrants(PathTree<PathGrant>);
+
+impl ChildGrants {
+    pub fn new(policy: &Policy, rule: &Rule) -> Self {
+        let mut tree = PathTree::default();
+        policy.child_paths(rule).for_each(|grant| tree.insert(&grant.real, grant.clone()));
+        Self(tree)
+    }
+
+    /// The deepest grant that gives this access to a real path.
+    pub fn nearest(&self, access: Access, real: &Path) -> Option<&PathGrant> {
+        self.0.along(real).map(|(_, grant)| grant).filter(|grant| gives(grant, access)).last()
+    }
+}
+
 impl Policy {
-    /// The grant that gives the children of `rule` this access to a real path. The system's own paths
-    /// are left out.
-    pub(crate) fn child_grant<'a>(
-        &'a self,
-        rule: &'a Rule,
-        access: Access,
-        real: &Path,
-    ) -> Option<&'a PathGrant> {
-        let covering = self.child_paths(rule).filter(|grant| covers(grant, access, real));
-        covering.max_by_key(|grant| grant.real.as_os_str().len())
-    }
-
-    /// `shown` is how the remedy should name the path. The system's own paths are left out.
-    pub(crate) fn decide_for_child(
-        &self,
-        rule: &Rule,
-        access: Access,
-        real: &Path,
-        shown: &Path,
-    ) -> Decision {
-        match (self.exclusion_denial(access, real), self.child_grant(rule, access, real)) {
-            (Some(denial), _) => denial,
-            (None, Some(grant)) => Decision::allow(&grant.origin),
-            (None, None) => Decision::no_grant(access, shown),
-        }
-    }
-
     pub(crate) fn exclusion_denial(&self, access: Access, real: &Path) -> Option<Decision> {
         self.0.exclusion_denial(access, real)
     }
@@ -44,7 +35,8 @@ impl Rule {
     /// The denial of a program that `may-run` leaves out. A folder there stands for all beneath it.
     pub(crate) fn may_run_denial(&self, real: &Path, shown: &Path) -> Option<Decision> {
         let is_listed = self.may_run.as_ref()?.iter().any(|listed| real.starts_with(listed));
-        let name = bare_name(shown, real).map_or_else(|| with_slash(shown), Into::into);
+        let name =
+            self.search_path.bare_name(shown, real).map_or_else(|| with_slash(shown), Into::into);
         let denial = Decision::deny("`may-run` does not list it").by(&self.origin);
         (!is_listed).then(|| denial.granted_by(format!("{} in `may-run`", text::word(&name))))
     }
@@ -54,12 +46,14 @@ impl Resolved {
     /// It is allowed if the descendants of the shell, or of any rule, may start it.
     pub(crate) fn exec(&self, program: &str) -> Decision {
         let typed = Path::new(program);
-        let real = find_as_child(typed, &self.cwd);
+        let real = self.search_path.find_as_child(typed, &self.cwd);
         let system = system_grants(false);
         let under = |rule: &Rule| {
             let grants =
                 self.paths.iter().chain(&self.executable).chain(&rule.paths).chain(&system);
-            let grant = grants.chain([&rule.program]).find(|it| covers(it, Access::Execute, &real));
+            let grant = grants
+                .chain([&rule.program])
+                .find(|it| gives(it, Access::Execute) && real.starts_with(&it.real));
             let excluded = self.exclusion_denial(Access::Execute, &real);
             match (excluded, grant) {
                 (Some(denial), _) => denial,
@@ -104,10 +98,9 @@ impl Decision {
     }
 }
 
-fn covers(grant: &PathGrant, access: Access, real: &Path) -> bool {
-    let is_enough = match access {
+fn gives(grant: &PathGrant, access: Access) -> bool {
+    match access {
         Access::Execute => matches!(grant.access, Access::Execute | Access::Write),
         _ => grant.access.includes(access),
-    };
-    is_enough && real.starts_with(&grant.real)
+    }
 }

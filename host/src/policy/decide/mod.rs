@@ -2,11 +2,11 @@
 //! use those, never the name again.
 
 pub(super) mod decision;
-mod descendant;
+pub(super) mod descendant;
 pub(super) mod launch;
 pub(super) mod request;
 pub(super) mod spelling;
-mod tolerate;
+pub(super) mod tolerate;
 mod uri;
 
 use std::path::Path;

@@ -134,6 +134,18 @@ impl Request {
         }
     }
 
+    /// The path or URI in a request for a file or a child's program.
+    pub(crate) fn file_name(&self) -> Option<&str> {
+        match self {
+            Self::Read(name)
+            | Self::Write(name)
+            | Self::Map(name)
+            | Self::List(name)
+            | Self::Exec(name) => Some(name),
+            _ => None,
+        }
+    }
+
     /// Why no policy could decide this request, if none could.
     pub(crate) fn malformation(&self) -> Option<&'static str> {
         match self {

@@ -4,5 +4,6 @@ pub(super) mod descriptor;
 pub(super) mod pattern;
 pub(super) mod resolve;
 pub(super) mod rule;
+pub(super) mod search;
 pub(super) mod system;
 mod widen;

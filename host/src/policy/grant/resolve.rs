@@ -12,7 +12,8 @@ use crate::policy::path::exclusion::Exclusion;
 use crate::policy::spec::origin::{Origin, PolicyError, Sources, Stated};
 use crate::policy::spec::{Renaming, Spec, Variables};
 use crate::policy::{
-    Access, DescriptorGrant, Expectation, PathGrant, Request, Resolved, Rule, RuleId, Verdict,
+    Access, DescriptorGrant, Expectation, PathGrant, Request, Resolved, Rule, RuleId, Tolerance,
+    Verdict, real_path,
 };
 
 /// One spec, and what it is read against.
@@ -64,7 +65,7 @@ impl Resolved {
                 return Err(sources.origin(rule, "run", "").error("missing field `program`"));
             }
             let id = RuleId::Listed(self.rules.len());
-            self.rules.push(Rule::new(id, &rule.value, base, sources)?.into());
+            self.rules.push(Rule::new(id, &rule.value, base, sources, &self.search_path)?.into());
         }
         self.add_shell(input)?;
         self.cpu_info = input.switch(&spec.cpu_info, "cpu-info").or(self.cpu_info.take());
@@ -79,6 +80,28 @@ impl Resolved {
             self.team_names.get_or_insert((Vec::new(), origin)).0.extend(names.value.clone());
         }
         self.add_requests(input)
+    }
+
+    /// A folder need not exist yet, since a build may make it.
+    pub(crate) fn add_child_path(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
+        for folder in &input.spec.child_path {
+            let origin = input.path_origin(folder, "child-path");
+            let mut absolute: PathBuf = input.base.join(&folder.value).components().collect();
+            // A private view may lack the folder that `..` leads out of.
+            if absolute.iter().any(|part| part == "..") {
+                absolute = real_path(&absolute);
+            }
+            if folder.value.as_os_str().is_empty() {
+                return Err(origin.error("the path is empty: write . for the current folder"));
+            }
+            if absolute.as_os_str().as_encoded_bytes().iter().any(|byte| b":\0".contains(byte)) {
+                let shown = text::path(&absolute);
+                return Err(origin.error(format_args!("{shown} has a colon or a NUL, which no folder in PATH can: name each folder by itself")));
+            }
+            self.child_path.push((absolute, origin));
+        }
+        self.search_path = self.child_path.iter().map(|(folder, _)| folder.clone()).collect();
+        Ok(())
     }
 
     fn add_paths(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
@@ -144,14 +167,15 @@ impl Resolved {
 
     fn add_shell(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
         if let Some(programs) = &input.spec.may_run {
-            let found = Rule::may_run(programs, input.base, input.sources)?;
+            let found = Rule::may_run(programs, input.base, input.sources, &self.search_path)?;
             self.shell_may_run.get_or_insert_default().extend(found);
         }
         let earlier = self.shell.as_ref().map(|rule| rule.origin.clone());
         if let Some(origin) = input.switch(&input.spec.shell, "shell").or(earlier) {
             let rule = Rule::shell(Default::default(), origin)?;
             let may_run = self.shell_may_run.clone();
-            self.shell = Some(Rule { id: RuleId::Shell, may_run, ..rule }.into());
+            let search_path = self.search_path.clone();
+            self.shell = Some(Rule { id: RuleId::Shell, may_run, search_path, ..rule }.into());
         }
         Ok(())
     }
@@ -167,7 +191,22 @@ impl Resolved {
             }
         };
         for words in &spec.tolerate {
-            self.tolerated.push((parse(words, "tolerate")?.0, base.into()));
+            let (request, _) = parse(words, "tolerate")?;
+            self.tolerated.push(Tolerance::Request { request, base: base.into() });
+        }
+        for entry in &spec.tolerate_within {
+            let place = entry.value.strip_suffix('*').filter(|name| !name.contains('/'));
+            let place = place.unwrap_or(&entry.value);
+            if matches!(place, "" | "." | "..") || place.contains('*') {
+                let origin = sources.origin(entry, "tolerate-within", &text::word(&entry.value));
+                return Err(origin.error(
+                    "write a path with a slash, as in ./out, or a name, which may end in *",
+                ));
+            }
+            self.tolerated.push(Tolerance::within(&entry.value, base));
+        }
+        if input.switch(&spec.tolerate_parents, "tolerate-parents").is_some() {
+            self.tolerated.push(Tolerance::Parents { base: real_path(base) });
         }
         for (verdict, cases) in
             [(Verdict::Allow, &spec.expect.allow), (Verdict::Deny, &spec.expect.deny)]

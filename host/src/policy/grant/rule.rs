@@ -1,21 +1,19 @@
 //! Rules for starting programs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::{env, fmt};
-
-use nix::sys::stat::SFlag;
-use nix::unistd::{AccessFlags, eaccess};
 
 use super::pattern::Pattern;
+use super::search::{SearchPath, is_executable};
 use crate::base::{fd, text};
 use crate::policy::net::NetGrant;
 use crate::policy::spec::RuleSpec;
 use crate::policy::spec::origin::{Sources, Stated};
 use crate::policy::{
-    Access, CHILD_PATH, Origin, PathGrant, PolicyError, RuleId, RunRule, real_path,
+    Access, CHILD_PATH, Origin, PathGrant, Policy, PolicyError, RuleId, RunRule, real_path,
 };
 
 /// A [`RunRule`] with its program and paths resolved and held.
@@ -43,6 +41,8 @@ pub(crate) struct Rule {
     pub net: Vec<NetGrant>,
     /// The real paths of the only programs that its descendants should start.
     pub may_run: Option<Vec<PathBuf>>,
+    /// Where the names in `may-run` were looked up.
+    pub search_path: SearchPath,
     pub origin: Origin,
 }
 
@@ -57,21 +57,23 @@ impl Rule {
         rule: &RuleSpec,
         base: &Path,
         sources: &Sources,
+        search_path: &SearchPath,
     ) -> Result<Self, PolicyError> {
         let program = rule.program.clone().unwrap_or_default();
         let origin = sources.origin(&program, "run", &rule.flag_value());
-        Ok(Self { id, ..Self::at(rule, base, sources, origin)? })
+        Ok(Self { id, ..Self::at(rule, base, sources, search_path, origin)? })
     }
 
     /// A rule that was not written anywhere.
     pub fn implicit(rule: &RunRule, base: &Path, origin: Origin) -> Result<Self, PolicyError> {
-        Self::at(&rule.0, base, &Sources::Code(Default::default()), origin)
+        Self::at(&rule.0, base, &Sources::Code(Default::default()), &SearchPath::default(), origin)
     }
 
     fn at(
         rule: &RuleSpec,
         base: &Path,
         sources: &Sources,
+        search_path: &SearchPath,
         origin: Origin,
     ) -> Result<Self, PolicyError> {
         let typed = rule.program.clone().unwrap_or_default().value;
@@ -80,7 +82,8 @@ impl Rule {
             .map_err(|cause| sources.part(&args, &origin).error(cause))?;
         let args = args.value;
 
-        let absolute = find_program(&typed, base).map_err(|cause| origin.error(cause))?;
+        let absolute =
+            search_path.find_program(&typed, base).map_err(|cause| origin.error(cause))?;
         let program = PathGrant::new(Access::Execute, &absolute, None, base, origin.clone())?;
         if !is_executable(&fd::proc_path(&program.held)) {
             return Err(
@@ -110,7 +113,10 @@ impl Rule {
         }
         let net = rule.net.iter().map(|net| NetGrant::new(&net.value, sources.part(net, &origin)));
         let net = net.collect::<Result<_, _>>()?;
-        let may_run = rule.may_run.as_ref().map(|programs| Self::may_run(programs, base, sources));
+        let may_run = rule
+            .may_run
+            .as_ref()
+            .map(|programs| Self::may_run(programs, base, sources, search_path));
 
         for (name, value) in &rule.env {
             check_variable(name, value, &origin)?;
@@ -141,6 +147,7 @@ impl Rule {
             net,
             may_run: may_run.transpose()?,
             network: rule.network,
+            search_path: search_path.clone(),
             origin,
         })
     }
@@ -150,12 +157,12 @@ impl Rule {
         programs: &[Stated<PathBuf>],
         base: &Path,
         sources: &Sources,
+        search_path: &SearchPath,
     ) -> Result<Vec<PathBuf>, PolicyError> {
         let find = |program: &Stated<PathBuf>| {
-            let found = search(&program.value, env::split_paths(CHILD_PATH));
-            let found = match found.filter(|_| program.value.components().count() == 1) {
+            let found = match search_path.look_up(&program.value, CHILD_PATH) {
                 Some(found) => found,
-                None => find_program(&program.value, base).map_err(|cause| {
+                None => search_path.find_program(&program.value, base).map_err(|cause| {
                     sources.origin(program, "may-run", &text::path(&program.value)).error(cause)
                 })?,
             };
@@ -166,11 +173,23 @@ impl Rule {
 
     /// The system's bash, never one from the operator's `PATH`.
     pub fn shell(guest_env: BTreeSet<String>, origin: Origin) -> Result<Self, PolicyError> {
-        let bash = search("bash".as_ref(), env::split_paths(CHILD_PATH))
+        let bash = SearchPath::default()
+            .look_up("bash".as_ref(), CHILD_PATH)
             .ok_or_else(|| origin.error(format_args!("there is no bash in {CHILD_PATH}")))?;
         let rule = guest_env.into_iter().fold(RunRule::new(bash), RunRule::guest_env);
         let rule = Self::implicit(&rule, Path::new("/"), origin)?;
         Ok(Self { name: "bash".into(), typed: "bash".into(), ..rule })
+    }
+}
+
+impl Policy {
+    /// A rule that is no part of this policy, whose program is found as the policy's own are.
+    pub(crate) fn rule_for_program(
+        &self,
+        rule: &RunRule,
+        origin: Origin,
+    ) -> Result<Rule, PolicyError> {
+        Rule::at(&rule.0, self.cwd(), &Sources::Code(self.wording()), &self.0.search_path, origin)
     }
 }
 
@@ -192,25 +211,4 @@ pub(super) fn check_variable(name: &str, value: &str, origin: &Origin) -> Result
         );
     }
     Ok(())
-}
-
-fn find_program(typed: &Path, base: &Path) -> Result<PathBuf, String> {
-    if typed.as_os_str().as_encoded_bytes().contains(&b'/') {
-        return Ok(base.join(typed).components().collect());
-    }
-    let path = env::var_os("PATH").unwrap_or_default();
-    search(typed, env::split_paths(&path).chain(env::split_paths(CHILD_PATH)))
-        .ok_or_else(|| format!("there is no program {} in PATH", text::path(typed)))
-}
-
-fn search(name: &Path, folders: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
-    folders
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(name))
-        .find(|candidate| is_executable(candidate))
-}
-
-fn is_executable(path: &Path) -> bool {
-    fd::pin(path).is_ok_and(|file| fd::is(file, SFlag::S_IFREG))
-        && eaccess(path, AccessFlags::X_OK).is_ok()
 }

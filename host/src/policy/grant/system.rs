@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::policy::{Access, Origin, PathGrant, Policy, Rule, RunRule};
 
-pub(crate) const CHILD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-
 const EXECUTE: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 const WRITE: &[&str] = &["/dev/null", "/dev/zero", "/dev/full"];
 #[rustfmt::skip]

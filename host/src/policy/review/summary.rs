@@ -112,6 +112,9 @@ impl Policy {
             for (name, (_, origin)) in &grants.child_env {
                 listing.add("env", text::word(name), origin);
             }
+            for (folder, origin) in &grants.child_path {
+                listing.add("path", text::path(folder), origin);
+            }
             listing.add_paths(&system_grants(false));
             listing.add("write", "a private TMPDIR", &Origin::system());
             grants.rules.iter().for_each(|rule| listing.add_child(rule));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::file;
 use super::origin::{Origin, PolicyError, Sources};
-use super::{Renaming, Spec, Variables};
+use super::{Comments, Renaming, Spec, Variables};
 use crate::base::wording::Wording;
 use crate::policy::grant::resolve::Input;
 use crate::policy::path::index::shell_name_of;
@@ -60,6 +60,8 @@ impl PolicyBuilder {
         deny_read,
         /// Leaves an existing file or folder at most readable, whatever is granted.
         deny_write,
+        /// Puts a folder first in children's `PATH`, after any that were added earlier. It grants nothing.
+        child_path,
     }
 
     /// Grants reading and writing of the folder `host`, which the guest knows as `guest`.
@@ -179,6 +181,19 @@ impl PolicyBuilder {
         self
     }
 
+    /// Marks every denial of a file as harmless, at or beneath `place`. That is a path if it has a
+    /// slash, and otherwise a name at any depth, in which a final `*` matches any rest.
+    pub fn tolerate_within(mut self, place: impl Into<String>) -> Self {
+        self.spec.tolerate_within.push(place.into().into());
+        self
+    }
+
+    /// Marks it as harmless that the folders above the working directory cannot be listed.
+    pub fn tolerate_parents(mut self) -> Self {
+        self.spec.tolerate_parents = Some(true.into());
+        self
+    }
+
     /// Changes limits, after a policy file has set its own.
     ///
     /// ```
@@ -202,8 +217,8 @@ impl PolicyBuilder {
     pub fn into_toml(mut self) -> Result<String, PolicyError> {
         let mut limits = Limits::default();
         self.limit_changes.into_iter().for_each(|change| change(&mut limits));
-        self.spec.limits = (&limits).into();
-        self.spec.to_toml().map_err(|error| Origin::new("the policy").error(error))
+        self.spec.limits.fill_from(&limits);
+        self.spec.to_toml("", &Comments::default())
     }
 
     /// Resolves every path and program, and holds them open.
@@ -214,17 +229,24 @@ impl PolicyBuilder {
         let mut resolved =
             Resolved { cwd: cwd.clone(), wording: self.wording, ..Resolved::default() };
         resolved.shell_cwd = shell_name_of(&cwd);
+        let files = self.files.iter().map(|path| Ok((file::read(path)?, cwd.join(path))));
+        let files = files.collect::<Result<Vec<_>, PolicyError>>()?;
+        let from_files = files.iter().map(|((spec, sources), path)| Input {
+            spec,
+            sources,
+            base: path.parent().unwrap_or(&cwd),
+        });
+        let from_files = Vec::from_iter(from_files);
+        let own = Input { spec: &self.spec, sources: &Sources::Code(self.wording), base: &cwd };
+        // A program may be in a folder that a later input names.
+        from_files.iter().chain([&own]).try_for_each(|input| resolved.add_child_path(input))?;
         let mut folder_of_each_case = Vec::new();
-        for path in self.files {
-            let (spec, sources) = file::read(&path)?;
-            let path = cwd.join(path);
-            let base = path.parent().unwrap_or(&cwd);
-            resolved.add(&Input { spec: &spec, sources: &sources, base }, BTreeMap::new())?;
-            folder_of_each_case.resize(resolved.expectations.len(), base.to_owned());
-            resolved.files.push(path);
+        for input in &from_files {
+            resolved.add(input, BTreeMap::new())?;
+            folder_of_each_case.resize(resolved.expectations.len(), input.base.to_owned());
         }
-        let sources = &Sources::Code(self.wording);
-        resolved.add(&Input { spec: &self.spec, sources, base: &cwd }, self.descriptors)?;
+        resolved.add(&own, self.descriptors)?;
+        resolved.files = files.iter().map(|(_, path)| path.clone()).collect();
         for change in self.limit_changes {
             change(&mut resolved.limits);
         }

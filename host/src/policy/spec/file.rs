@@ -1,7 +1,7 @@
 //! Reads a policy file.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use super::origin::{Origin, PolicyError, Sources};
 use super::{Spec, VERSION};
 use crate::base::text;
 
-const MAX_BYTES: usize = 1 << 20;
+pub(crate) const MAX_BYTES: usize = 1 << 20;
 
 /// Read first, so that a later version's new keys are not reported as mistakes.
 #[derive(Deserialize)]
@@ -20,17 +20,27 @@ struct Header {
 }
 
 pub(super) fn read(path: &Path) -> Result<(Spec, Sources), PolicyError> {
-    let name = text::escaped(&path.to_string_lossy());
-    let whole_file = Origin::new(&*name);
+    let bytes = File::open(path).and_then(read_bytes);
+    let bytes =
+        bytes.map_err(|error| Origin::new(name_of(path)).os_error(error.to_string(), error))?;
+    parse(path, &bytes)
+}
+
+/// It stops once there is more than a policy file may hold.
+pub(crate) fn read_bytes(file: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|opened| opened.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| whole_file.os_error(error.to_string(), error))?;
+    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// `path` is only for naming the file.
+pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<(Spec, Sources), PolicyError> {
+    let name = name_of(path);
     if bytes.len() > MAX_BYTES {
-        return Err(whole_file.error("a policy file may be at most 1 MiB"));
+        return Err(Origin::new(name).error("a policy file may be at most 1 MiB"));
     }
-    let sources = Sources::File { name, newlines: memchr::memchr_iter(b'\n', &bytes).collect() };
-    let source = str::from_utf8(&bytes).map_err(|error| {
+    let sources = Sources::File { name, newlines: memchr::memchr_iter(b'\n', bytes).collect() };
+    let source = str::from_utf8(bytes).map_err(|error| {
         sources.at(error.valid_up_to()).error("this is not UTF-8: save the file as UTF-8")
     })?;
     let locate = |error: toml::de::Error| {
@@ -51,6 +61,10 @@ pub(super) fn read(path: &Path) -> Result<(Spec, Sources), PolicyError> {
         )));
     }
     Ok((toml::from_str(source).map_err(locate)?, sources))
+}
+
+fn name_of(path: &Path) -> String {
+    text::escaped(&path.to_string_lossy())
 }
 
 /// Text that is pasted from a web page or a word processor has these, and an editor does not show them up.

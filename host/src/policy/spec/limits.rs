@@ -36,18 +36,15 @@ macro_rules! define_limits {
             $(#[serde(rename = $key)] $field: Option<Stated<toml::Value>>,)*
         }
 
-        /// States the limits that differ from the defaults.
-        impl From<&Limits> for LimitsSpec {
-            fn from(limits: &Limits) -> Self {
-                let defaults = Limits::default();
-                Self {
-                    $($field: (limits.$field != defaults.$field)
-                        .then(|| write::<$unit>(&limits.$field).into()),)*
-                }
-            }
-        }
-
         impl LimitsSpec {
+            /// States each of `limits` that differs from its default, unless it is stated already.
+            pub fn fill_from(&mut self, limits: &Limits) {
+                let defaults = Limits::default();
+                $(if limits.$field != defaults.$field {
+                    self.$field.get_or_insert_with(|| write::<$unit>(&limits.$field).into());
+                })*
+            }
+
             pub(crate) fn apply(
                 &self,
                 limits: &mut Limits,
@@ -79,36 +76,7 @@ fn write<U: Unit>(value: &U::Value) -> toml::Value {
     match number.as_i64() {
         Some(count) if U::NAME == "N" => count.into(),
         _ if U::parse(&text).as_ref() == Ok(value) => text.into(),
-        _ => number.to_string().into(),
-    }
-}
-
-macro_rules! define_changed {
-    ($(
-        $(#[$doc:meta])*
-        $field:ident: $type:ty = $default:expr, $unit:ty, $key:literal, $flag:literal, $help:literal;
-    )*) => {
-        impl Limits {
-            /// Those that differ from their defaults, as a policy file states them.
-            pub(crate) fn changed(&self) -> Vec<(&'static str, toml::Value)> {
-                let default = Self::default();
-                let all = [$(
-                    (self.$field != default.$field)
-                        .then(|| Some(($key, exact_value::<$unit>(&self.$field)?))),
-                )*];
-                all.into_iter().flatten().flatten().collect()
-            }
-        }
-    };
-}
-with_limit_table!(define_changed);
-
-fn exact_value<U: Unit>(value: &U::Value) -> Option<toml::Value> {
-    let (number, text) = U::describe(value)?;
-    Some(match number.as_i64() {
-        Some(count) if U::NAME == "N" => count.into(),
-        _ if U::parse(&text).as_ref() == Ok(value) => text.into(),
-        // The readable form of this size is rounded.
+        // Only the readable form of a size is rounded.
         _ => format!("{number}B").into(),
-    })
+    }
 }

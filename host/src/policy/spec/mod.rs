@@ -5,10 +5,11 @@
 mod limit_table;
 
 pub(super) mod builder;
-mod file;
+pub(crate) mod file;
 pub(super) mod limits;
 pub(super) mod origin;
 pub(super) mod run_rule;
+mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -17,7 +18,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use limits::LimitsSpec;
-use origin::Stated;
+pub(crate) use origin::Stated;
+pub(crate) use write::Comments;
 
 pub(crate) const VERSION: i64 = 1;
 
@@ -41,30 +43,34 @@ macro_rules! table {
 }
 
 table! {
+    /// A file is written with its keys in this order.
     Spec {
         version: Option<Stated<i64>>,
         read: List<PathBuf>,
-        write: List<PathBuf>,
-        map: List<PathBuf>,
         list: List<PathBuf>,
+        map: List<PathBuf>,
+        write: List<PathBuf>,
         exec: List<PathBuf>,
-        deny_read: List<PathBuf>,
-        deny_write: List<PathBuf>,
         dir: List<Renaming>,
         dir_ro: List<Renaming>,
         fd: List<u32>,
+        deny_read: List<PathBuf>,
+        deny_write: List<PathBuf>,
         net: List<String>,
+        cpu_info: Option<Stated<bool>>,
         env: BTreeMap<String, Stated<String>>,
         pass_env: List<String>,
         child_env: Option<Stated<Variables>>,
+        child_path: List<PathBuf>,
+        private_view: Option<Stated<PrivateView>>,
+        unconfined_children: Option<Stated<bool>>,
         shell: Option<Stated<bool>>,
         /// The only programs that the shell's descendants should start.
         may_run: Option<List<PathBuf>>,
-        cpu_info: Option<Stated<bool>>,
-        unconfined_children: Option<Stated<bool>>,
-        private_view: Option<Stated<PrivateView>>,
         /// Denials that are harmless, each as the words of a request.
         tolerate: List<Vec<String>>,
+        tolerate_within: List<String>,
+        tolerate_parents: Option<Stated<bool>>,
         team: TeamSpec,
         limits: LimitsSpec,
         run: List<RuleSpec>,
@@ -85,15 +91,15 @@ table! {
         program: Option<Stated<PathBuf>>,
         args: Option<Stated<Vec<String>>>,
         dir: Option<Stated<PathBuf>>,
+        env: BTreeMap<String, String>,
+        network: bool,
         read: List<PathBuf>,
-        write: List<PathBuf>,
         list: List<PathBuf>,
+        write: List<PathBuf>,
         exec: List<PathBuf>,
         net: List<String>,
-        may_run: Option<List<PathBuf>>,
-        env: BTreeMap<String, String>,
         guest_env: BTreeSet<String>,
-        network: bool,
+        may_run: Option<List<PathBuf>>,
     }
 }
 
@@ -150,12 +156,5 @@ impl FromStr for PrivateView {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         toml::Value::from(text).try_into().or(Err("expected auto, require or off"))
-    }
-}
-
-impl Spec {
-    /// A policy file that says the same. It fails for a path that is not UTF-8.
-    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
-        toml::to_string(&Self { version: Some(VERSION.into()), ..self.clone() })
     }
 }

@@ -74,7 +74,7 @@ fn flag_for(key: &str) -> String {
             format!("--allow-{key}")
         }
         "pass-env" => "--env".into(),
-        "team names" | "may-run" | "tolerate" => key.into(),
+        "team names" | "may-run" | "tolerate" | "tolerate-within" => key.into(),
         _ => format!("--{key}"),
     }
 }

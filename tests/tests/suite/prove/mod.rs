@@ -8,6 +8,7 @@ mod gaps;
 mod learn;
 mod library;
 mod policy;
+mod portable;
 mod workflow;
 
 use lockgate_tests::{Dir, Ran};

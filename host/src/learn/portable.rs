@@ -1,18 +1,18 @@
-//! How a learned policy writes paths.
+//! How a learned policy writes paths, so that it also works in another checkout.
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::policy::{Policy, relative};
+use crate::policy::{Policy, SearchPath, relative, with_slash};
 
-/// Writes paths for a policy file, so that it also works in another checkout.
-pub(super) struct Speller {
+pub(super) struct PortablePaths {
     /// The real path of the file's folder, where its relative paths start.
     pub base: PathBuf,
-    /// What moves together with the file. Paths beneath these are written as relative ones.
+    /// The folders that move together with the file. Paths beneath them are written as relative ones.
     roots: Vec<PathBuf>,
+    cwd: PathBuf,
 }
 
-impl Speller {
+impl PortablePaths {
     pub fn new(base: &Path, given: &Policy) -> Self {
         let mut roots = vec![base.to_owned()];
         if base.starts_with(given.cwd()) {
@@ -23,11 +23,27 @@ impl Speller {
             roots.extend(typed_relative.map(|grant| grant.real.clone()));
         }
         roots.retain(|root| root.parent().is_some());
-        Self { base: base.into(), roots }
+        Self { base: base.into(), roots, cwd: given.cwd().into() }
+    }
+
+    pub fn is_in_project(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    /// How to name the program at `real`, which a child started as `typed`.
+    pub fn program(&self, typed: &Path, real: &Path, search_path: &SearchPath) -> String {
+        if let Some(name) = search_path.bare_name(typed, real) {
+            return name.into();
+        }
+        // A virtualenv's Python is a link in the project, and each machine has its own target for it.
+        let link = self.cwd.join(typed);
+        let prefers_link =
+            !self.is_in_project(real) && self.is_in_project(&link) && link.is_symlink();
+        with_slash(self.spell(if prefers_link { &link } else { real }).as_ref())
     }
 
     pub fn spell(&self, path: &Path) -> String {
-        if !self.roots.iter().any(|root| path.starts_with(root)) {
+        if !self.is_in_project(path) {
             return path.to_string_lossy().into();
         }
         let common = self.base.ancestors().find(|above| path.starts_with(above));

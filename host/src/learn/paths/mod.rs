@@ -1,11 +1,16 @@
 //! The narrowest path grants for the files that were used. Each lies within a grant that was given.
 
+mod folders;
+pub(super) mod known;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use super::folders::{self, holds_any};
 use super::trace::Use;
-use crate::policy::{Access, Authority, Operation, Policy, Request, Rule, Verdict, real_path};
+use crate::policy::{Access, Authority, ChildGrants, Operation, Policy, Request, Rule, real_path};
+use folders::holds_any;
+use known::{Managed, optional_cache, source_of_bytecode};
 
 pub(super) struct LearnedPath {
     pub access: Access,
@@ -14,10 +19,12 @@ pub(super) struct LearnedPath {
 }
 
 /// Gathers the uses of one holder of grants: the guest with its shell, or one rule's children.
-pub(super) struct Paths<'a> {
+pub(super) struct UsedPaths<'a> {
     given: &'a Policy,
-    /// None for the guest's grants.
-    rule: Option<&'a Rule>,
+    /// The rule whose children's uses are gathered, with the paths that they were given.
+    children: Option<(&'a Rule, ChildGrants)>,
+    /// True if the grants are for the guest too, and `children` are those of its shell.
+    is_for_guest: bool,
     touched: BTreeSet<PathBuf>,
     write: BTreeSet<PathBuf>,
     map: BTreeSet<PathBuf>,
@@ -25,18 +32,35 @@ pub(super) struct Paths<'a> {
     read: BTreeSet<PathBuf>,
     read_by_guest: BTreeSet<PathBuf>,
     list: BTreeSet<PathBuf>,
-    /// Only looked at, which needs no grant for a folder that leads to one.
+    /// What was only looked at. That needs no grant if it is a folder that leads to one.
     seen: BTreeSet<PathBuf>,
 }
 
-impl<'a> Paths<'a> {
-    pub fn new(given: &'a Policy, rule: Option<&'a Rule>) -> Self {
+impl<'a> UsedPaths<'a> {
+    /// For the guest, and for its `shell` if it used that.
+    pub fn of_guest(given: &'a Policy, shell: Option<&'a Rule>) -> Self {
+        let children = shell.map(|rule| (rule, ChildGrants::new(given, rule)));
         let [touched, write, map, exec, read, read_by_guest, list, seen] = Default::default();
-        Self { given, rule, touched, write, map, exec, read, read_by_guest, list, seen }
+        Self {
+            given,
+            children,
+            is_for_guest: true,
+            touched,
+            write,
+            map,
+            exec,
+            read,
+            read_by_guest,
+            list,
+            seen,
+        }
     }
 
-    /// `child_of` is the rule that the process ran under, if it was not the guest.
-    pub fn add(&mut self, used: &Use, child_of: Option<&Rule>) {
+    pub fn of_rule(given: &'a Policy, rule: &'a Rule) -> Self {
+        Self { is_for_guest: false, ..Self::of_guest(given, Some(rule)) }
+    }
+
+    pub fn add(&mut self, used: &Use) {
         let (access, typed) = match &used.request {
             Request::Write(typed) => (Access::Write, typed),
             Request::Map(typed) => (Access::Map, typed),
@@ -49,12 +73,12 @@ impl<'a> Paths<'a> {
             return;
         };
         let real = used.real.clone().unwrap_or_else(|| real_path(&typed));
-        if let Some(rule) = child_of {
-            match self.given.child_grant(rule, access, &real) {
+        if let Some((rule, grants)) = self.children.as_ref().filter(|_| used.child_of.is_some()) {
+            match grants.nearest(access, &real) {
                 // A program of the system's, or the rule's own.
                 _ if used.allowed_by == Authority::System => return,
                 None => return,
-                Some(grant) if std::ptr::eq(grant, &rule.program) => return,
+                Some(grant) if Arc::ptr_eq(&grant.held, &rule.program.held) => return,
                 // A toolchain is granted as one thing, and its files change with its version.
                 Some(grant) if grant.access == Access::Execute => {
                     self.exec.insert(grant.real.clone());
@@ -68,7 +92,7 @@ impl<'a> Paths<'a> {
         let other_name =
             (is_plain && real_path(&typed) == real).then(|| typed.components().collect());
         for path in other_name.into_iter().chain([real]) {
-            if child_of.is_none() && access == Access::Read {
+            if used.child_of.is_none() && access == Access::Read {
                 self.read_by_guest.insert(path.clone());
             }
             self.add_path(access, used.operation, path);
@@ -76,7 +100,19 @@ impl<'a> Paths<'a> {
     }
 
     pub fn add_path(&mut self, access: Access, operation: Option<Operation>, path: PathBuf) {
+        if optional_cache(&path, self.given.cwd()).is_some() {
+            // Without its cache, Python reads the source, which with the cache it only looks at.
+            let source = source_of_bytecode(&path).filter(|_| access == Access::Read);
+            return source.into_iter().for_each(|it| self.add_path(access, operation, it));
+        }
         self.touched.insert(path.clone());
+        let managed =
+            Managed::around(&path, self.given.cwd()).filter(|(_, it)| self.is_given(access, it));
+        let (path, operation) = match managed {
+            Some((_, folder)) if access == Access::Write => (folder.into(), Some(Operation::Open)),
+            Some((_, folder)) => (folder.into(), operation),
+            None => (path, operation),
+        };
         let only_looks = operation.is_some_and(Operation::only_looks);
         match access {
             Access::Write => self.write.insert(self.to_write(path, operation)),
@@ -106,31 +142,29 @@ impl<'a> Paths<'a> {
 
     fn is_given(&self, access: Access, path: &Path) -> bool {
         let real = real_path(path);
-        let decision = match self.rule.or(self
-            .given
-            .shell_rule()
-            .map(|rule| &**rule)
-            .filter(|_| access == Access::Execute))
-        {
-            Some(rule) => self.given.decide_for_child(rule, access, &real, &real),
-            None => self.given.decide_real(access, &real),
-        };
-        decision.verdict == Verdict::Allow
+        // Only children have `exec` grants.
+        match self.children.as_ref().filter(|_| !self.is_for_guest || access == Access::Execute) {
+            Some((_, grants)) => {
+                grants.nearest(access, &real).is_some()
+                    && self.given.exclusion_denial(access, &real).is_none()
+            }
+            None => self.given.decide_real(access, &real).is_allowed(),
+        }
     }
 
-    /// With none that another makes needless.
+    /// The grants for all that was used, less any that another of them makes needless.
     pub fn narrowest(&self) -> Vec<LearnedPath> {
         // `exec` lets children read a script, but not the guest.
         let is_served = |file: &PathBuf| {
             is_beneath(&self.write, file)
-                || self.exec.contains(file) && !self.read_by_guest.contains(file)
+                || is_beneath(&self.exec, file) && !holds_any(&self.read_by_guest, file)
         };
         let files = self.read.iter().filter(|file| !is_served(file)).cloned().collect();
         // The project's own folder is where secrets turn up later.
         let may_grant = |folder: &Path| {
             !self.given.cwd().starts_with(folder) && self.is_given(Access::Read, folder)
         };
-        let mut comments = folders::mostly_read(&files, &self.list, may_grant);
+        let mut comments = folders::standing_for(&files, &self.list, self.given, may_grant);
         let read = files.iter().chain(comments.keys()).cloned().collect();
         let leads_to_a_grant = |path: &Path| {
             let grants = [&self.write, &self.map, &read, &self.list];
@@ -154,11 +188,13 @@ impl<'a> Paths<'a> {
                 if held.any(|&held| suffices(held, access)) {
                     continue;
                 }
-                let comment = match access {
-                    Access::Write if path.is_dir() => {
-                        Some(folders::written_comment(path, &self.touched))
+                let comment = match (access, Managed::of(path)) {
+                    (Access::List, _) => None,
+                    (_, Some(managed)) => Some(managed.comment(access).into()),
+                    (Access::Write, _) if path.is_dir() => {
+                        Some(folders::written_comment(path, &self.touched, self.given))
                     }
-                    Access::Read => comments.remove(path),
+                    (Access::Read, _) => comments.remove(path),
                     _ => None,
                 };
                 kept.entry(path.into()).or_default().push(access);

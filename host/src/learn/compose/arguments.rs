@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::spelling::looks_generated;
+use crate::learn::portable::looks_generated;
 use crate::policy::{Launch, Pattern};
 
 /// Up to this many launches that differ only in their operands each get a rule of their own.
@@ -32,6 +32,8 @@ pub(super) fn patterns<'a>(
             let path = Path::new(arg);
             let varies = alike.len() > MAX_EXACT && alike.iter().any(|other| other[index] != *arg)
                 || arg.contains('/') && looks_generated(path) && !cwd.join(path).exists()
+                // The next checkout has another absolute path.
+                || cwd.parent().is_some() && path.starts_with(cwd)
                 || chooses_dir && path.is_relative() && cwd.join(path).is_file();
             if is_free && varies { "*".into() } else { Pattern::literal(arg) }
         };
