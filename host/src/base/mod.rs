@@ -2,6 +2,7 @@
 
 pub(crate) mod error;
 pub(crate) mod fd;
+pub(crate) mod fork;
 pub(crate) mod lock;
 pub(crate) mod mounts;
 pub(crate) mod printable;

@@ -55,7 +55,6 @@ struct Register {
 impl Children {
     /// Kills and reaps every child, records their ends, passes on their last output and removes their
     /// private folders. No child starts afterwards.
-    #[allow(dead_code)]
     pub fn end(&self) {
         if self.is_in_fork() {
             return;

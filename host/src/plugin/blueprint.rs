@@ -8,6 +8,7 @@ use wasmtime::{AsContextMut, StoreContextMut};
 use super::error::CallError;
 use super::timekeeper::{CallLimits, CallState, Timekeeper};
 use crate::bind::Waiting;
+use crate::children::Children;
 use crate::embed::LockgateCtx;
 use crate::gate::FirstGap;
 use crate::memory::Alarm;
@@ -42,6 +43,13 @@ pub(super) struct LiveInstance<B, T: 'static> {
     pub call_state: Arc<CallState>,
     pub calls: u64,
     first_gap: FirstGap,
+    children: Children,
+}
+
+impl<B, T> Drop for LiveInstance<B, T> {
+    fn drop(&mut self) {
+        self.children.end();
+    }
 }
 
 pub(super) struct Exports<B> {
@@ -79,9 +87,11 @@ impl<B, T: Send> Blueprint<B, T> {
         };
         let mut ctx = LockgateCtx::new(&scope, 0, 0, scope.options.stdin.clone())
             .map_err(|error| CallError::NotStarted(error.to_string()))?;
-        ctx.common.tokio = Some(self.timekeeper.tokio.clone());
+        ctx.common.tokio = Some(self.timekeeper.reactor.tasks.clone());
         let store = GuestStore::new(setup, ctx, (self.make_state)());
+        let children = scope.team.resources.children.clone();
         Ok(Box::new(LiveInstance {
+            children,
             store,
             exports: None,
             call_state,

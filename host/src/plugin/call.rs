@@ -146,7 +146,7 @@ impl<B, T: Send> PluginCall<'_, B, T> {
             let (exports, store) = live.instance_async(blueprint).await?;
             call(&exports.bindings, store).await
         };
-        let result = drive(work, &stop, &blueprint.timekeeper.tokio).await;
+        let result = drive(work, &stop, &blueprint.timekeeper.reactor.tasks).await;
         self.end(live, result)
     }
 
@@ -182,7 +182,7 @@ impl<B, T: Send> PluginCall<'_, B, T> {
             }
             Ok(checked)
         };
-        let result = drive(work, &stop, &blueprint.timekeeper.tokio).await;
+        let result = drive(work, &stop, &blueprint.timekeeper.reactor.tasks).await;
         self.end(live, result)?.map(|()| returned)
     }
 
@@ -212,7 +212,7 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         let mut live = self.begin(Waiting::ParkThread)?;
         let blueprint = &*self.plugin.blueprint;
         let result = {
-            let _tokio = blueprint.needs_tokio.then(|| blueprint.timekeeper.tokio.enter());
+            let _tokio = blueprint.needs_tokio.then(|| blueprint.timekeeper.reactor.tasks.enter());
             live.instance(blueprint).and_then(|(exports, store)| call(exports, store))
         };
         self.end(live, result)
@@ -223,6 +223,10 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         let Plugin { live, instances, blueprint } = &mut *self.plugin;
         if waiting != blueprint.waiting {
             return Err(wrong_kind_of_call(waiting));
+        }
+        if blueprint.timekeeper.reactor.is_in_fork() {
+            let cause = "it was loaded before this process was forked, so load it again";
+            return Err(CallError::Invalid(cause.into()));
         }
         if blueprint.limits.is_cancelled()
             || self.limits.as_ref().is_some_and(CallLimits::is_cancelled)

@@ -8,16 +8,14 @@ use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use wasmtime::Engine;
 
 use super::error::CallError;
 use crate::base::lock::lock;
-use crate::wait::{self, CancelToken};
+use crate::wait::{CancelToken, Reactor};
 
 const TICK: Duration = Duration::from_millis(5);
 
@@ -45,8 +43,7 @@ pub(super) struct CallState {
 
 pub(super) struct Timekeeper {
     clock: Arc<Clock>,
-    pub tokio: Handle,
-    thread: Option<JoinHandle<()>>,
+    pub reactor: Reactor,
 }
 
 /// The part of a [`Timekeeper`] that its thread uses.
@@ -58,7 +55,6 @@ struct Clock {
     watched: Mutex<Vec<Watched>>,
     is_asleep: AtomicBool,
     wake: Notify,
-    closed: CancelToken,
 }
 
 struct Watched {
@@ -69,24 +65,11 @@ struct Watched {
 
 impl Timekeeper {
     pub fn start(engine: Engine, limits: CallLimits, calls_yield: bool) -> io::Result<Self> {
-        let (watched, is_asleep, wake, closed) = Default::default();
-        let clock =
-            Arc::new(Clock { engine, limits, calls_yield, watched, is_asleep, wake, closed });
-        let (report, readiness) = std::sync::mpsc::channel();
-        let own = clock.clone();
-        // The runtime lives on that thread alone, since tokio lets no async task drop one.
-        let thread = thread::Builder::new().name("lockgate-plugin".into()).spawn(move || {
-            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(tokio) => {
-                    let _ = report.send(Ok(tokio.handle().clone()));
-                    tokio.block_on(wait::unless(own.closed.cancelled(), own.keep_time()));
-                    tokio.shutdown_background();
-                }
-                Err(error) => drop(report.send(Err(error))),
-            }
-        })?;
-        let tokio = readiness.recv().map_err(io::Error::other)??;
-        Ok(Self { clock, tokio, thread: Some(thread) })
+        let (watched, is_asleep, wake) = Default::default();
+        let clock = Arc::new(Clock { engine, limits, calls_yield, watched, is_asleep, wake });
+        let reactor = Reactor::start("lockgate-plugin")?;
+        reactor.tasks.spawn(clock.clone().keep_time());
+        Ok(Self { clock, reactor })
     }
 
     /// Keeps the time of one more instance, whose waits `stop` ends.
@@ -106,13 +89,6 @@ impl Timekeeper {
         if self.clock.is_asleep.load(SeqCst) && self.clock.is_asleep.swap(false, SeqCst) {
             self.clock.wake.notify_one();
         }
-    }
-}
-
-impl Drop for Timekeeper {
-    fn drop(&mut self) {
-        self.clock.closed.cancel();
-        self.thread.take().map(JoinHandle::join);
     }
 }
 
@@ -141,7 +117,7 @@ impl CallLimits {
 }
 
 impl Clock {
-    async fn keep_time(&self) {
+    async fn keep_time(self: Arc<Self>) {
         loop {
             // Set first, so that a call which this look misses is sure to see it.
             self.is_asleep.store(true, SeqCst);

@@ -6,12 +6,14 @@ use std::thread::{self, JoinHandle};
 use tokio::runtime::{Builder, Handle};
 
 use super::CancelToken;
+use crate::base::fork::ForkMark;
 
 /// Dropping it drops its tasks, and ends the thread.
 pub(crate) struct Reactor {
     pub tasks: Handle,
     stop: CancelToken,
     thread: Option<JoinHandle<()>>,
+    home: ForkMark,
 }
 
 impl Reactor {
@@ -30,7 +32,13 @@ impl Reactor {
         };
         let thread = thread::Builder::new().name(thread_name.into()).spawn(work)?;
         let tasks = readiness.recv().map_err(io::Error::other)??;
-        Ok(Self { tasks, stop, thread: Some(thread) })
+        Ok(Self { tasks, stop, thread: Some(thread), home: ForkMark::of_this_process() })
+    }
+
+    /// Whether this is a forked copy, which has no thread and so runs no task.
+    #[inline]
+    pub fn is_in_fork(&self) -> bool {
+        self.home.is_in_fork()
     }
 
     /// Whether the caller is one of this reactor's tasks, and so must not block on another.
@@ -41,6 +49,9 @@ impl Reactor {
 
 impl Drop for Reactor {
     fn drop(&mut self) {
+        if self.is_in_fork() {
+            return std::mem::forget(self.thread.take());
+        }
         self.stop.cancel();
         if !self.is_current() {
             self.thread.take().map(JoinHandle::join);

@@ -8,9 +8,7 @@ use smallvec::smallvec;
 use wasmtime::component::{ComponentNamedList, ComponentType, Lift, Linker, Resource};
 
 use crate::base::error::{Result, fail};
-use crate::bind::{
-    Binder, Filled, Has, Lent, Reply, Setup, Timeout, View, Waiting, cancelled, duration,
-};
+use crate::bind::{Binder, Filled, Has, Lent, Reply, Setup, Timeout, View, Waiting, duration};
 use crate::collective::{Collective, Element, Group, JobCounter, Node, Operation, Remote};
 use crate::policy::Request;
 use crate::sync::Member;
@@ -68,51 +66,11 @@ pub(crate) fn link<T: Has<State>>(
     api.getter("[method]group.rank", |group: &Arc<Group>| group.rank)?;
     api.getter("[method]group.size", |group: &Arc<Group>| group.size)?;
     api.async_fn("[method]group.barrier", barrier)?;
-    define_collective(
-        &mut api,
-        waiting,
-        "[method]group.broadcast",
-        |(this, root, bytes, timeout)| {
-            let size = Lent::size(&bytes);
-            Arguments::new(this, Collective::Broadcast { root, size }, smallvec![bytes], timeout)
-        },
-    )?;
-    define_collective(&mut api, waiting, "[method]group.all-reduce", all_reduce)?;
-    define_collective(
-        &mut api,
-        waiting,
-        "[method]group.gather",
-        |(this, root, bytes, lengths, timeout)| {
-            Arguments::new(
-                this,
-                Collective::Gather { root: Some(root), lengths },
-                smallvec![bytes],
-                timeout,
-            )
-        },
-    )?;
-    define_collective(
-        &mut api,
-        waiting,
-        "[method]group.all-gather",
-        |(this, bytes, lengths, timeout)| {
-            Arguments::new(
-                this,
-                Collective::Gather { root: None, lengths },
-                smallvec![bytes],
-                timeout,
-            )
-        },
-    )?;
-    define_collective(
-        &mut api,
-        waiting,
-        "[method]group.all-to-all",
-        |(this, pieces, expected, timeout)| Arguments {
-            expected,
-            ..Arguments::new(this, Collective::AllToAll, Vec::into(pieces), timeout)
-        },
-    )?;
+    define_collective::<T, Broadcast>(&mut api, "[method]group.broadcast")?;
+    define_collective::<T, AllReduce>(&mut api, "[method]group.all-reduce")?;
+    define_collective::<T, Gather>(&mut api, "[method]group.gather")?;
+    define_collective::<T, AllGather>(&mut api, "[method]group.all-gather")?;
+    define_collective::<T, AllToAll>(&mut api, "[method]group.all-to-all")?;
 
     api.resource::<JobCounter>("job-counter")?;
     api.async_fn("[static]job-counter.open", counter_open)?;
@@ -123,48 +81,72 @@ pub(crate) fn link<T: Has<State>>(
 ///
 /// A guest with a thread of its own waits while its result is being lowered, so that teammates write
 /// straight into its memory. Lowering cannot yield, so any other guest's result goes through the host's.
-fn define_collective<T: Has<State>, P: ComponentNamedList + Lift + 'static>(
+fn define_collective<T: Has<State>, P: ComponentNamedList + Lift + Into<Arguments> + 'static>(
     api: &mut Binder<'_, T, State>,
-    waiting: Waiting,
     name: &str,
-    read: fn(P) -> Arguments,
 ) -> wasmtime::Result<()> {
-    match waiting {
-        Waiting::ParkThread => api.plain(name, move |host, params| {
-            Ok((Filled::whole::<T, State>(Ok(Task::new(host.handles, read(params))?)),))
+    match api.waiting {
+        Waiting::ParkThread => api.plain(name, |host, params: P| {
+            Ok((Filled::whole::<T, State>(Ok(Task::new(host.handles, params.into())?)),))
         }),
-        Waiting::Yield => api.instance.func_wrap_async(name, move |mut store, params| {
-            Box::new(async move {
-                let host: View<'_, State> = store.data_mut().view();
-                let task = Task::new(host.handles, read(params))?;
-                let result = host.cancel.guard(task.run_buffered()).await.ok_or_else(cancelled)?;
-                Ok((host.handles.deliver(result.map_err(Into::into))?,))
-            })
-        }),
+        Waiting::Yield => api.async_fn(name, buffered::<P>),
     }
 }
 
-fn all_reduce(
-    (this, operation, element, bytes, timeout): (
-        GroupHandle,
-        WitOperation,
-        WitElement,
-        Lent,
-        Timeout,
-    ),
-) -> Arguments {
-    let operation = match operation {
-        WitOperation::Sum => Operation::Sum,
-        WitOperation::Min => Operation::Min,
-        WitOperation::Max => Operation::Max,
-    };
-    let element = match element {
-        WitElement::F32 => Element::F32,
-        WitElement::F64 => Element::F64,
-        WitElement::I64 => Element::I64,
-    };
-    let call = Collective::Reduce { operation, element, size: bytes.size() };
-    Arguments::new(this, call, smallvec![bytes], timeout)
+async fn buffered<P: Into<Arguments>>(host: View<'_, State>, params: P) -> Reply<Vec<u8>> {
+    Ok(Task::new(host.handles, params.into())?.run_buffered().await?)
+}
+
+type Broadcast = (GroupHandle, u32, Lent, Timeout);
+type AllReduce = (GroupHandle, WitOperation, WitElement, Lent, Timeout);
+type Gather = (GroupHandle, u32, Lent, Vec<u32>, Timeout);
+type AllGather = (GroupHandle, Lent, Vec<u32>, Timeout);
+type AllToAll = (GroupHandle, Vec<Lent>, Vec<u32>, Timeout);
+
+impl From<Broadcast> for Arguments {
+    fn from((this, root, bytes, timeout): Broadcast) -> Self {
+        Self::new(
+            this,
+            Collective::Broadcast { root, size: bytes.size() },
+            smallvec![bytes],
+            timeout,
+        )
+    }
+}
+
+impl From<Gather> for Arguments {
+    fn from((this, root, bytes, lengths, timeout): Gather) -> Self {
+        Self::new(this, Collective::Gather { root: Some(root), lengths }, smallvec![bytes], timeout)
+    }
+}
+
+impl From<AllGather> for Arguments {
+    fn from((this, bytes, lengths, timeout): AllGather) -> Self {
+        Self::new(this, Collective::Gather { root: None, lengths }, smallvec![bytes], timeout)
+    }
+}
+
+impl From<AllToAll> for Arguments {
+    fn from((this, pieces, expected, timeout): AllToAll) -> Self {
+        Self { expected, ..Self::new(this, Collective::AllToAll, pieces.into(), timeout) }
+    }
+}
+
+impl From<AllReduce> for Arguments {
+    fn from((this, operation, element, bytes, timeout): AllReduce) -> Self {
+        let operation = match operation {
+            WitOperation::Sum => Operation::Sum,
+            WitOperation::Min => Operation::Min,
+            WitOperation::Max => Operation::Max,
+        };
+        let element = match element {
+            WitElement::F32 => Element::F32,
+            WitElement::F64 => Element::F64,
+            WitElement::I64 => Element::I64,
+        };
+        let call = Collective::Reduce { operation, element, size: bytes.size() };
+        Self::new(this, call, smallvec![bytes], timeout)
+    }
 }
 
 async fn barrier(host: View<'_, State>, (this, timeout): (GroupHandle, Timeout)) -> Reply<()> {

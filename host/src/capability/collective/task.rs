@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
+use wasmtime::component::ResourceTableError;
 
 use super::GroupHandle;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -39,7 +40,7 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub fn new(handles: &Handles, arguments: Arguments) -> wasmtime::Result<Self> {
+    pub fn new(handles: &Handles, arguments: Arguments) -> Result<Self, ResourceTableError> {
         let Arguments { group, call, pieces, expected, timeout } = arguments;
         let group = handles.get(&group)?.clone();
         let brought: SmallVec<[usize; 1]> = pieces.iter().map(Lent::size).collect();

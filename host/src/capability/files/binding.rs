@@ -12,7 +12,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 use super::convert::{self, follows};
 use super::{At, Descriptor, Listing, State, streams};
 use crate::base::text;
-use crate::bind::{Has, View, Waiting, WasiBinder};
+use crate::bind::{Binder, Has, View, Waiting};
 
 /// The most that `descriptor.read` returns. The host holds a copy of it.
 const MAX_READ: u64 = 1 << 20;
@@ -51,7 +51,7 @@ pub(super) fn link<T: Has<State>>(
     linker: &mut Linker<T>,
     waiting: Waiting,
 ) -> wasmtime::Result<()> {
-    let mut api = WasiBinder::new(linker, "wasi:filesystem/types", waiting)?;
+    let mut api = Binder::wasi(linker, "wasi:filesystem/types", waiting)?;
     api.instance.resource(
         "descriptor",
         ResourceType::host::<Descriptor>(),
@@ -65,7 +65,7 @@ pub(super) fn link<T: Has<State>>(
             $(api.$how(concat!("[method]descriptor.", $name), $function, deliver)?;)*
         };
     }
-    methods! { async_fn:
+    methods! { async_with:
         "open-at" => open_at,
         "read-directory" => read_directory,
         "stat" => stat,
@@ -84,7 +84,7 @@ pub(super) fn link<T: Has<State>>(
         "sync" => sync::<false>,
         "sync-data" => sync::<true>,
     }
-    methods! { plain:
+    methods! { plain_with:
         "read-via-stream" => streams::read_via_stream,
         "write-via-stream" => |host, (this, at)| streams::write_via_stream(host, this, Some(at)),
         "append-via-stream" => |host, (this,)| streams::write_via_stream(host, this, None),
@@ -95,13 +95,13 @@ pub(super) fn link<T: Has<State>>(
         "get-type" => |host, (this,): (This,)| Ok(convert::descriptor_type(host.table.get(&this)?.file_type())),
         "get-flags" => get_flags,
     }
-    api.async_fn("[method]descriptor.is-same-object", is_same_object, |same| {
+    api.async_with("[method]descriptor.is-same-object", is_same_object, |same| {
         Ok(deliver(same)?.unwrap_or(false))
     })?;
-    api.plain("[method]directory-entry-stream.read-directory-entry", read_entry, deliver)?;
-    api.plain("filesystem-error-code", filesystem_error_code, |code| code)?;
+    api.plain_with("[method]directory-entry-stream.read-directory-entry", read_entry, deliver)?;
+    api.plain_with("filesystem-error-code", filesystem_error_code, |code| code)?;
 
-    WasiBinder::new(linker, "wasi:filesystem/preopens", waiting)?.plain(
+    Binder::wasi(linker, "wasi:filesystem/preopens", waiting)?.plain_with(
         "get-directories",
         preopens,
         |all| all,

@@ -17,7 +17,7 @@ use wasmtime_wasi::p2::{
 
 use super::binding::{Host, Reply, This};
 use super::{Descriptor, File, State};
-use crate::bind::{FillList, FilledList, Has, View, Waiting, WasiBinder};
+use crate::bind::{Binder, FillList, FilledList, Has, View, Waiting};
 
 /// A libc copies each read once more, which is fastest while it still fits in the CPU's cache.
 const MAX_DIRECT_READ: u64 = 256 << 10;
@@ -238,10 +238,10 @@ pub(super) fn link<T: Has<State>>(
     linker: &mut Linker<T>,
     waiting: Waiting,
 ) -> wasmtime::Result<()> {
-    let mut api = WasiBinder::new(linker, "wasi:io/streams", waiting)?;
+    let mut api = Binder::wasi(linker, "wasi:io/streams", waiting)?;
     let lower = |planned: Planned| planned.map(FilledList::new::<T, State>);
-    api.plain("[method]input-stream.read", read, lower)?;
-    api.async_fn("[method]input-stream.blocking-read", blocking_read, lower)?;
+    api.plain_with("[method]input-stream.read", read, lower)?;
+    api.async_with("[method]input-stream.blocking-read", blocking_read, lower)?;
 
     type Write = (Resource<DynOutputStream>, WasmList<u8>);
     api.instance.func_wrap("[method]output-stream.write", |mut store, (stream, list): Write| {

@@ -3,16 +3,15 @@
 //! The functions are `wasmtime-wasi`'s. Its blocking versions cannot be cancelled, so for a parked
 //! thread each function that waits is bound again here.
 
+use wasmtime::Result;
 use wasmtime::component::{HasData, Linker, Resource, ResourceTable, ResourceType};
-use wasmtime::{Result, StoreContextMut};
-use wasmtime_wasi::p2::bindings::io::poll::{Host as _, HostPollable};
+use wasmtime_wasi::p2::bindings::io::poll::HostPollable;
 use wasmtime_wasi::p2::bindings::io::streams::{Host as _, HostInputStream, HostOutputStream};
 use wasmtime_wasi::p2::bindings::io::{error, poll, streams};
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, DynPollable, StreamResult};
 
-use super::VERSION;
-use crate::bind::{Waiting, cancelled};
-use crate::embed::context::{LockgateCtxView, LockgateView};
+use crate::bind::{Binder, Has, View, Waiting, cancelled};
+use crate::embed::context::LockgateView;
 use crate::wait;
 
 type Reader = Resource<DynInputStream>;
@@ -34,72 +33,66 @@ pub(super) fn link<T: LockgateView>(linker: &mut Linker<T>, waiting: Waiting) ->
     }
 }
 
+/// Binds functions of wasmtime-wasi's table again, each under its WIT name.
+macro_rules! rebind {
+    ($api:ident, $deliver:expr; $($name:literal => $function:path[$($argument:ident: $type:ty),*] -> $output:ty;)*) => {$({
+        async fn call(host: View<'_, ()>, ($($argument,)*): ($($type,)*)) -> $output {
+            $function(host.table, $($argument),*).await
+        }
+        $api.define_async($name, |_, _| None, call, $deliver)?;
+    })*};
+}
+
 fn park_in_polls<T: LockgateView>(linker: &mut Linker<T>) -> Result<()> {
     type Pollable = Resource<DynPollable>;
-    let mut api = linker.instance(&format!("wasi:io/poll@{VERSION}"))?;
-    api.func_wrap("poll", |mut store, (list,): (Vec<Pollable>,)| {
-        Ok((park(&mut store, async |table| table.poll(list).await)??,))
-    })?;
-    api.func_wrap("[method]pollable.block", |mut store, (this,): (Pollable,)| {
-        park(&mut store, async |table| table.block(this).await)?
-    })?;
-    api.func_wrap("[method]pollable.ready", |mut store, (this,): (Pollable,)| {
-        Ok((park(&mut store, async |table| HostPollable::ready(table, this).await)??,))
-    })
+    let mut api = Binder::wasi(linker, "wasi:io/poll", Waiting::ParkThread)?;
+    rebind!(api, |_, result| Ok((result?,));
+        "poll" => poll::Host::poll[list: Vec<Pollable>] -> Result<Vec<u32>>;
+        "[method]pollable.ready" => HostPollable::ready[this: Pollable] -> Result<bool>;
+    );
+    rebind!(api, |_, result| result;
+        "[method]pollable.block" => HostPollable::block[this: Pollable] -> Result<()>;
+    );
+    Ok(())
 }
 
 fn park_in_streams<T: LockgateView>(linker: &mut Linker<T>) -> Result<()> {
-    let mut api = linker.instance(&format!("wasi:io/streams@{VERSION}"))?;
-    api.resource("input-stream", ResourceType::host::<DynInputStream>(), |mut store, rep| {
-        park(&mut store, async |table| HostInputStream::drop(table, Resource::new_own(rep)).await)?
+    let mut api = Binder::wasi(linker, "wasi:io/streams", Waiting::ParkThread)?;
+    let (input, output) =
+        (ResourceType::host::<DynInputStream>(), ResourceType::host::<DynOutputStream>());
+    api.instance.resource("input-stream", input, |mut store, rep| {
+        let View::<()> { table, cancel, .. } = store.data_mut().view();
+        let dropped = HostInputStream::drop(table, Resource::new_own(rep));
+        wait::block_on(cancel.guard(dropped)).ok_or_else(cancelled)?
     })?;
-    api.resource("output-stream", ResourceType::host::<DynOutputStream>(), |mut store, rep| {
-        park(&mut store, async |table| HostOutputStream::drop(table, Resource::new_own(rep)).await)?
+    api.instance.resource("output-stream", output, |mut store, rep| {
+        let View::<()> { table, cancel, .. } = store.data_mut().view();
+        let dropped = HostOutputStream::drop(table, Resource::new_own(rep));
+        wait::block_on(cancel.guard(dropped)).ok_or_else(cancelled)?
     })?;
-    api.func_wrap("[method]input-stream.blocking-read", |store, (this, len): (Reader, u64)| {
-        transfer(store, async |table| table.blocking_read(this, len).await)
-    })?;
-    api.func_wrap("[method]input-stream.blocking-skip", |store, (this, len): (Reader, u64)| {
-        transfer(store, async |table| table.blocking_skip(this, len).await)
-    })?;
-    api.func_wrap("[method]output-stream.blocking-flush", |store, (this,): (Writer,)| {
-        transfer(store, async |table| table.blocking_flush(this).await)
-    })?;
-    api.func_wrap(
-        "[method]output-stream.blocking-write-and-flush",
-        |store, (this, bytes): (Writer, Vec<u8>)| {
-            transfer(store, async |table| table.blocking_write_and_flush(this, bytes).await)
-        },
-    )?;
-    api.func_wrap(
-        "[method]output-stream.blocking-write-zeroes-and-flush",
-        |store, (this, len): (Writer, u64)| {
-            transfer(store, async |table| table.blocking_write_zeroes_and_flush(this, len).await)
-        },
-    )?;
-    api.func_wrap(
-        "[method]output-stream.blocking-splice",
-        |store, (this, source, len): (Writer, Reader, u64)| {
-            transfer(store, async |table| table.blocking_splice(this, source, len).await)
-        },
-    )
+    rebind!(api, deliver;
+        "[method]input-stream.blocking-read" =>
+            HostInputStream::blocking_read[this: Reader, length: u64] -> StreamResult<Vec<u8>>;
+        "[method]input-stream.blocking-skip" =>
+            HostInputStream::blocking_skip[this: Reader, length: u64] -> StreamResult<u64>;
+        "[method]output-stream.blocking-flush" =>
+            HostOutputStream::blocking_flush[this: Writer] -> StreamResult<()>;
+        "[method]output-stream.blocking-write-and-flush" =>
+            HostOutputStream::blocking_write_and_flush[this: Writer, bytes: Vec<u8>] -> StreamResult<()>;
+        "[method]output-stream.blocking-write-zeroes-and-flush" =>
+            HostOutputStream::blocking_write_zeroes_and_flush[this: Writer, length: u64] -> StreamResult<()>;
+        "[method]output-stream.blocking-splice" =>
+            HostOutputStream::blocking_splice[this: Writer, source: Reader, length: u64] -> StreamResult<u64>;
+    );
+    Ok(())
 }
 
-/// Sleeps until `work` is done. Cancellation traps.
-fn park<T: LockgateView, R>(
-    store: &mut StoreContextMut<'_, T>,
-    work: impl AsyncFnOnce(&mut ResourceTable) -> R,
-) -> Result<R> {
-    let LockgateCtxView { ctx, table } = store.data_mut().lockgate();
-    wait::block_on(ctx.common.cancel.guard(work(table))).ok_or_else(cancelled)
-}
-
-fn transfer<T: LockgateView, R>(
-    mut store: StoreContextMut<'_, T>,
-    work: impl AsyncFnOnce(&mut ResourceTable) -> StreamResult<R>,
+fn deliver<R>(
+    host: View<'_, ()>,
+    result: StreamResult<R>,
 ) -> Result<(Result<R, streams::StreamError>,)> {
-    Ok((match park(&mut store, work)? {
+    Ok((match result {
         Ok(value) => Ok(value),
-        Err(error) => Err(store.data_mut().lockgate().table.convert_stream_error(error)?),
+        Err(error) => Err(host.table.convert_stream_error(error)?),
     },))
 }

@@ -14,9 +14,6 @@ use super::context::LockgateView;
 use crate::bind::Waiting;
 use crate::capability;
 
-/// The version under which `wasmtime-wasi` defines its interfaces. It serves every 0.2 import.
-const VERSION: &str = "0.2.12";
-
 const NETWORK: &[&str] = &["wasi:sockets/", "wasi:http/"];
 
 type Link<T> = fn(&mut Linker<T>, Waiting) -> wasmtime::Result<()>;

@@ -8,8 +8,7 @@ use wasmtime_wasi::WasiView;
 use wasmtime_wasi::p2::bindings::random::{insecure, insecure_seed, random};
 use wasmtime_wasi::random::WasiRandom;
 
-use super::VERSION;
-use crate::bind::{Waiting, cancelled};
+use crate::bind::{WASI_VERSION, Waiting, cancelled};
 use crate::embed::context::LockgateView;
 
 /// The host holds the bytes until the guest has them. The `memory` limit applies too.
@@ -25,7 +24,7 @@ pub(super) fn link<T: LockgateView + WasiView>(linker: &mut Linker<T>, _: Waitin
         [("random", "get-random-bytes"), ("insecure", "get-insecure-random-bytes")]
     {
         linker
-            .instance(&format!("wasi:random/{interface}@{VERSION}"))?
+            .instance(&format!("wasi:random/{interface}@{WASI_VERSION}"))?
             .func_wrap(function, bytes)?;
     }
     Ok(())

@@ -9,8 +9,7 @@ use wasmtime_wasi::p2::bindings::clocks::{monotonic_clock, wall_clock};
 use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
 use wasmtime_wasi::{WasiView, async_trait};
 
-use super::VERSION;
-use crate::bind::Waiting;
+use crate::bind::{WASI_VERSION, Waiting};
 use crate::wait;
 
 /// When it rings. None is too far off to represent.
@@ -26,7 +25,7 @@ impl Pollable for Timer {
 pub(super) fn link<T: WasiView + 'static>(linker: &mut Linker<T>, _: Waiting) -> Result<()> {
     wall_clock::add_to_linker::<T, WasiClocks>(linker, T::clocks)?;
     monotonic_clock::add_to_linker::<T, WasiClocks>(linker, T::clocks)?;
-    let mut api = linker.instance(&format!("wasi:clocks/monotonic-clock@{VERSION}"))?;
+    let mut api = linker.instance(&format!("wasi:clocks/monotonic-clock@{WASI_VERSION}"))?;
     api.func_wrap("subscribe-duration", |mut store, (nanoseconds,): (u64,)| {
         start_timer(store.data_mut().ctx().table, nanoseconds)
     })?;

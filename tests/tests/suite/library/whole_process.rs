@@ -100,6 +100,33 @@ fn a_dropped_plugin_leaves_no_thread_behind_after_its_file_calls() {
 }
 
 #[test]
+#[expect(unsafe_code)]
+fn a_forked_process_cannot_call_a_plugin_and_drops_it_without_harm() {
+    use lockgate_tests::processes::{sleepers, unique_seconds};
+    use nix::sys::wait::{WaitStatus, waitpid};
+    use nix::unistd::{ForkResult, fork};
+
+    if !is_alone() {
+        return;
+    }
+    let (mut plugin, seconds) =
+        (unruly(Policy::builder().run(lockgate::RunRule::new("sleep"))), unique_seconds());
+    assert_eq!(perform(&mut plugin, &format!("start sleep {seconds}")), Ok(Ok(String::new())));
+    eventually("the child runs", || sleepers(&seconds) == 1);
+    // SAFETY: the other threads of this process are idle, and so hold no lock.
+    let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+        let is_refused =
+            matches!(perform(&mut plugin, "spin"), Err(lockgate::CallError::Invalid(_)));
+        drop(plugin);
+        // SAFETY: it only ends this copy of the process.
+        unsafe { nix::libc::_exit(if is_refused { 7 } else { 1 }) }
+    };
+    assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 7)));
+    assert_eq!(perform(&mut plugin, "run sleep 0"), Ok(Ok(String::new())));
+    assert_eq!(sleepers(&seconds), 1);
+}
+
+#[test]
 fn ten_thousand_restarts_of_a_plugin_leave_nothing_behind() {
     if !is_alone() {
         return;
