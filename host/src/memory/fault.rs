@@ -13,13 +13,16 @@ use nix::libc::{self, c_int, c_void, siginfo_t};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use rustix::param::page_size;
 
+use super::mapping::MappedFiles;
+
 /// Ranges in the whole process. Each can split its memory into two more kernel mappings, of which
 /// Linux allows 65530 by default.
 const MAX_RANGES: usize = 8192;
 
-/// How the handler stops a worker.
+/// How the handler stops a worker, and what explains why it did.
 pub(crate) struct Alarm {
     raised: AtomicBool,
+    pub(super) files: MappedFiles,
     /// It runs in a signal handler.
     interrupt: Box<dyn Fn() + Send + Sync>,
 }
@@ -27,7 +30,11 @@ pub(crate) struct Alarm {
 impl Alarm {
     /// `interrupt` must be async-signal-safe.
     pub fn new(interrupt: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { raised: false.into(), interrupt: Box::new(interrupt) })
+        Arc::new(Self {
+            raised: false.into(),
+            files: MappedFiles::default(),
+            interrupt: Box::new(interrupt),
+        })
     }
 
     pub fn is_raised(&self) -> bool {

@@ -6,7 +6,7 @@ use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use nix::libc;
 use rustix::param::page_size;
@@ -14,6 +14,7 @@ use rustix::param::page_size;
 use super::fault::{Alarm, GuardedRange, zero_pages};
 use super::file::OpenFile;
 use crate::base::error::{Result, fail};
+use crate::base::lock::lock;
 use crate::base::text;
 use crate::sync::Blob;
 use crate::wait::CancelToken;
@@ -30,9 +31,13 @@ pub(crate) struct Mappings {
     avoid_hard_links: bool,
     /// By start and end address.
     ranges: BTreeMap<(usize, usize), MappedRange>,
-    /// By device and inode.
-    files: HashMap<(u64, u64), MappedFile>,
+    /// False until a file is mapped, so that a plugin's other calls take no lock.
+    has_files: bool,
 }
+
+/// The files that one worker has mapped, by device and inode.
+#[derive(Default)]
+pub(super) struct MappedFiles(Mutex<HashMap<(u64, u64), MappedFile>>);
 
 struct MappedRange {
     _guard: GuardedRange,
@@ -58,12 +63,7 @@ impl Mappings {
     /// The guest's memories must never move, and must be unmapped rather than reused when its store
     /// is dropped, which must be after this is.
     pub unsafe fn new(alarm: Arc<Alarm>, team_can_write: bool) -> Self {
-        Self {
-            alarm,
-            avoid_hard_links: team_can_write,
-            ranges: BTreeMap::new(),
-            files: HashMap::new(),
-        }
+        Self { alarm, avoid_hard_links: team_can_write, ranges: BTreeMap::new(), has_files: false }
     }
 
     /// Fills `buffer`, which is guest memory, mapping the whole pages if it can.
@@ -167,12 +167,14 @@ impl Mappings {
     fn track(&mut self, source: &OpenFile) -> Option<()> {
         let metadata = source.file.metadata().ok()?;
         let key = (metadata.dev(), metadata.ino());
-        if !self.files.contains_key(&key) {
-            if self.files.len() >= MAX_FILES || self.avoid_hard_links && metadata.nlink() > 1 {
+        self.has_files = true;
+        let files = &mut *lock(&self.alarm.files.0);
+        if !files.contains_key(&key) {
+            if files.len() >= MAX_FILES || self.avoid_hard_links && metadata.nlink() > 1 {
                 return None;
             }
             let file = source.file.try_clone().ok()?;
-            self.files.insert(
+            files.insert(
                 key,
                 MappedFile { file, uri: source.uri.clone(), version: version(&metadata) },
             );
@@ -182,7 +184,20 @@ impl Mappings {
 
     /// Fails if the guest may have seen anything but the files as they were when first mapped.
     pub fn verify(&self) -> Result<(), String> {
-        for MappedFile { file, uri, version: mapped } in self.files.values() {
+        if self.has_files || self.alarm.is_raised() { self.alarm.verify_files() } else { Ok(()) }
+    }
+}
+
+impl Drop for Mappings {
+    fn drop(&mut self) {
+        lock(&self.alarm.files.0).clear();
+    }
+}
+
+impl Alarm {
+    /// [`Mappings::verify`], from outside a worker that no longer runs.
+    pub fn verify_files(&self) -> Result<(), String> {
+        for MappedFile { file, uri, version: mapped } in lock(&self.files.0).values() {
             let now = file.metadata().ok().map(|metadata| version(&metadata));
             if now != Some(*mapped) {
                 let change =
@@ -193,7 +208,7 @@ impl Mappings {
                 ));
             }
         }
-        if self.alarm.is_raised() {
+        if self.is_raised() {
             return Err("a page of a mapped file could not be read".into());
         }
         Ok(())

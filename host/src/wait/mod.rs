@@ -21,7 +21,7 @@ use tokio::io::Interest;
 pub use cancel::CancelToken;
 pub(crate) use park::{SleepMeter, block_on, owns_thread};
 pub(crate) use reactor::Reactor;
-pub(crate) use reason::{on, take_abandoned, take_cancelled};
+pub(crate) use reason::{on, take_abandoned, was_cancelled};
 
 use crate::base::error::{Result, fail};
 

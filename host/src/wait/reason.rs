@@ -21,9 +21,9 @@ pub(crate) fn take_abandoned() -> Option<String> {
     ABANDONED.take()
 }
 
-/// [`take_abandoned`], if it was a cancellation that ended the wait. A guest outlives other kinds.
-pub(crate) fn take_cancelled() -> Option<String> {
-    take_abandoned().filter(|_| IS_CANCELLED.get())
+/// Whether a cancellation has ended one of this thread's waits. It is async-signal-safe.
+pub(crate) fn was_cancelled() -> bool {
+    IS_CANCELLED.get()
 }
 
 /// A cancellation replaces what an earlier, unrelated wait left behind.

@@ -186,9 +186,9 @@ impl RuntimeBuilder {
     /// For a process that exits after its run: compiles guests without the checks that let them be
     /// interrupted, which makes tight loops faster.
     ///
-    /// A run still ends promptly. A worker that is computing at that moment is frozen by a SIGURG
-    /// handler, which the run installs. Its children are killed and its output is delivered, but its
-    /// thread and its memory are never freed. Such a runtime loads no plugins.
+    /// A run still ends promptly. A worker that is computing at that moment is put to sleep by a
+    /// SIGURG handler, which the run installs. Its children are killed and its output is delivered, but
+    /// its thread, memory and descriptors are never freed. Such a runtime loads no plugins.
     pub fn exits_after_run(mut self, exits: bool) -> Self {
         self.exits_after_run = exits;
         self

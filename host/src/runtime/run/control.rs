@@ -6,7 +6,7 @@ use nix::sys::eventfd::EventFd;
 
 use super::overload::Overload;
 use super::report::Outcome;
-use crate::scope::Scope;
+use crate::scope::{Interruption, Scope};
 
 pub(super) struct Control {
     pub scope: Scope,
@@ -14,6 +14,8 @@ pub(super) struct Control {
     pub overload: Option<Overload>,
     pub keep_going: bool,
     pub tokio: tokio::runtime::Handle,
+    /// Set if a timeout or a cancellation is what stopped the run.
+    pub interruption: OnceLock<Interruption>,
     pub first_failure: OnceLock<Outcome>,
     /// Rung from a signal handler when a mapped page cannot be read, if the worker that touched it
     /// has no interrupt checks with which to stop itself.
@@ -21,6 +23,13 @@ pub(super) struct Control {
 }
 
 impl Control {
+    pub fn interrupt(&self, cause: Interruption) {
+        if !self.scope.stop.is_cancelled() {
+            let _ = self.interruption.set(cause);
+            self.scope.stop.cancel();
+        }
+    }
+
     pub fn note_failure(&self, outcome: &Outcome) {
         let _ = self.first_failure.set(outcome.clone());
         if !self.keep_going {

@@ -1,8 +1,8 @@
 //! A run: its description, and the threads that carry it out.
 
 mod control;
-mod freeze;
 mod overload;
+mod parking;
 mod probe;
 pub(super) mod report;
 mod supervise;

@@ -1,28 +1,54 @@
-//! What can be learned of a worker from outside its thread.
+//! What can be learned of a worker, and done to it, from outside its thread.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::libc;
+use wasmtime::Engine;
 
+use super::control::Control;
+use super::parking::Parking;
 use super::report::WorkerStats;
 use crate::base::usage::{Tally, Usage};
 use crate::memory::Alarm;
+use crate::runtime::guest::Guest;
 use crate::wait::SleepMeter;
 
 pub(super) struct Probe {
     pub alarm: Arc<Alarm>,
     pub memory_used: Arc<Tally>,
+    /// Present if the guest has no interrupt checks. Otherwise the engine's epoch interrupts it.
+    pub parking: Option<Arc<Parking>>,
+    engine: Engine,
     usage: Arc<Usage>,
     clocks: OnceLock<(CpuClock, SleepMeter)>,
     is_cleaning_up: AtomicBool,
 }
 
 impl Probe {
-    pub fn new(alarm: Arc<Alarm>, usage: Arc<Usage>) -> Self {
+    pub fn new(guest: &Guest, control: &Arc<Control>, usage: Arc<Usage>) -> Self {
+        let engine = guest.runtime.engine().clone();
+        let has_checks = guest.runtime.settings().has_interrupt_checks();
+        let parking = (!has_checks).then(|| Arc::new(Parking::new(guest.code.text())));
+        let (own_engine, control) = (engine.clone(), control.clone());
+        let alarm = match parking.clone() {
+            None => Alarm::new(move || own_engine.increment_epoch()),
+            Some(parking) => Alarm::new(move || {
+                parking.request_on_return();
+                let _ = control.alarm_bell.as_ref().map(|bell| bell.write(1));
+            }),
+        };
         let (memory_used, clocks, is_cleaning_up) = Default::default();
-        Self { alarm, memory_used, usage, clocks, is_cleaning_up }
+        Self { alarm, memory_used, parking, engine, usage, clocks, is_cleaning_up }
+    }
+
+    /// Tries once to stop the guest's code. It takes no lock.
+    pub fn interrupt(&self) {
+        match &self.parking {
+            Some(parking) => parking.request(),
+            None => self.engine.increment_epoch(),
+        }
     }
 
     pub fn attach_to_this_thread(&self) {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use nix::poll::PollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::control::Control;
-use super::overload::Overload;
+use super::overload::{Interrupter, Overload};
 use super::report::{Outcome, Report};
 use super::threads::WorkerThreads;
 use super::worker::Worker;
@@ -49,6 +49,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
         overload: Overload::of(size as usize),
         keep_going,
         tokio: tokio.handle().clone(),
+        interruption: OnceLock::new(),
         first_failure: OnceLock::new(),
         alarm_bell: alarm_bell(&groups)?,
     });
@@ -56,8 +57,9 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
     let mut threads = WorkerThreads::new(workers.len(), control.clone());
 
     let (interrupted, delivery) = tokio.block_on(async {
-        let mut interruption = pin!(interruption(&control.scope, abandoned));
-        let interrupted = oversee(&control, &mut threads, workers, interruption.as_mut()).await;
+        oversee(&control, &mut threads, workers, abandoned).await;
+        threads.end_children();
+        let interrupted = control.interruption.get().copied();
         if interrupted.is_some() {
             let delivery = tokio::time::timeout(LAST_OUTPUT, control.scope.deliver_output()).await;
             return (interrupted, delivery.unwrap_or(Ok(())));
@@ -65,11 +67,15 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
         tokio::select! {
             biased;
             delivery = control.scope.deliver_output() => (None, delivery),
-            outcome = interruption => (Some(outcome), Ok(())),
+            cause = interruption(&control.scope, abandoned) => (Some(cause), Ok(())),
         }
     });
     tokio.shutdown_timeout(HELPER_GRACE);
 
+    let interrupted = interrupted.map(|cause| match cause {
+        Interruption::TimedOut => Outcome::TimedOut,
+        Interruption::Cancelled => Outcome::Cancelled,
+    });
     let (mut workers, stats) = threads.join();
     if interrupted == Some(Outcome::TimedOut) {
         let stopped = workers.iter_mut().filter(|outcome| **outcome == Outcome::Cancelled);
@@ -83,13 +89,15 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
     Ok(Report { workers, outcome, stats, lost_output })
 }
 
-/// Starts the workers and sees them all end. Returns the interruption, if that is what ended them.
+/// Starts the workers and sees them all end.
 async fn oversee(
-    control: &Control,
+    control: &Arc<Control>,
     threads: &mut WorkerThreads,
     workers: Vec<Worker>,
-    mut interruption: Pin<&mut impl Future<Output = Outcome>>,
-) -> Option<Outcome> {
+    abandoned: &CancelToken,
+) {
+    let mut interruption = pin!(interruption(&control.scope, abandoned));
+    let _interrupter = Interrupter::start(control, workers.iter().map(|it| it.role.probe.clone()));
     let mut unstarted = workers.into_iter();
     let start_all = async {
         loop {
@@ -100,13 +108,10 @@ async fn oversee(
             tokio::task::yield_now().await;
         }
     };
-    let mut interrupted = tokio::select! {
+    tokio::select! {
         biased;
-        () = start_all => None,
-        outcome = &mut interruption => Some(outcome),
-    };
-    if interrupted.is_some() {
-        control.scope.stop.cancel();
+        () = start_all => {}
+        cause = &mut interruption => control.interrupt(cause),
     }
     drop(unstarted);
     if let Some(overload) = &control.overload {
@@ -121,16 +126,10 @@ async fn oversee(
             () = control.scope.stop.cancelled(), if !is_halted => {
                 is_halted = true;
                 control.scope.team.objects.halt(Error::new(ErrorKind::Cancelled, "the run is being stopped"));
-                if let Some(overload) = &control.overload {
-                    let _ = overload.is_halted.set(());
-                }
                 next_try = Some(Instant::now());
             }
             () = threads.record_next_end() => {}
-            outcome = &mut interruption, if !is_halted && interrupted.is_none() => {
-                interrupted = Some(outcome);
-                control.scope.stop.cancel();
-            }
+            cause = &mut interruption, if !control.scope.stop.is_cancelled() => control.interrupt(cause),
             () = alarm(control) => next_try = Some(Instant::now()),
             () = wait::until(next_try) => {
                 // Signalling thousands of threads takes a while, and must leave them time to end.
@@ -139,7 +138,6 @@ async fn oversee(
             }
         }
     }
-    interrupted
 }
 
 fn count_workers(groups: &[Group]) -> Result<u32, RunError> {
@@ -174,11 +172,10 @@ fn make_workers(groups: Vec<Group>, control: &Arc<Control>, pin: bool) -> io::Re
     Ok(workers)
 }
 
-async fn interruption(scope: &Scope, abandoned: &CancelToken) -> Outcome {
-    match wait::unless(abandoned.cancelled(), scope.interrupted()).await {
-        Some(Interruption::TimedOut) => Outcome::TimedOut,
-        Some(Interruption::Cancelled) | None => Outcome::Cancelled,
-    }
+async fn interruption(scope: &Scope, abandoned: &CancelToken) -> Interruption {
+    wait::unless(abandoned.cancelled(), scope.interrupted())
+        .await
+        .unwrap_or(Interruption::Cancelled)
 }
 
 async fn alarm(control: &Control) {

@@ -11,13 +11,11 @@ use wasmtime::{Store, WasmBacktrace};
 
 use super::Group;
 use super::control::Control;
-use super::freeze::{self, Freezer};
 use super::probe::Probe;
 use super::report::{Activity, Outcome, WorkerStats};
 use crate::base::text;
 use crate::bind::{Waiting, cancelled};
 use crate::embed::LockgateCtx;
-use crate::memory::Alarm;
 use crate::preview1::Preview1;
 use crate::runtime::guest::program::WorkerData;
 use crate::runtime::store::backtrace;
@@ -43,8 +41,6 @@ pub(super) struct Role {
 pub(super) struct WorkerEnd {
     pub index: usize,
     pub result: thread::Result<(Outcome, WorkerStats)>,
-    /// Its thread will never end.
-    pub is_frozen: bool,
 }
 
 /// How the guest's call ended.
@@ -73,17 +69,7 @@ impl Worker {
         control: Arc<Control>,
         cpu: Option<u32>,
     ) -> Self {
-        let alarm = if group.guest.runtime.settings().has_interrupt_checks() {
-            let engine = group.guest.runtime.engine().clone();
-            Alarm::new(move || engine.increment_epoch())
-        } else {
-            let control = control.clone();
-            Alarm::new(move || {
-                freeze::try_to_freeze_on_return();
-                let _ = control.alarm_bell.as_ref().map(|bell| bell.write(1));
-            })
-        };
-        let probe = Probe::new(alarm, ctx.common.usage.clone()).into();
+        let probe = Probe::new(&group.guest, &control, ctx.common.usage.clone()).into();
         Self { role: Role { index: ctx.worker as usize, group, probe, control, cpu }, ctx }
     }
 
@@ -92,13 +78,17 @@ impl Worker {
         let _tokio = role.control.tokio.enter();
         let _span = tracing::debug_span!("worker", index = role.index).entered();
         role.probe.attach_to_this_thread();
-        let result = panic::catch_unwind(AssertUnwindSafe(|| role.perform(ctx, ends)));
-        ends.send(role.end_message(result, false)).ok();
+        let result = panic::catch_unwind(AssertUnwindSafe(|| role.perform(ctx)));
+        // The store has gone by now, so the children's time is known.
+        let result = result.map(|Conclusion { outcome, stopped_while, stack }| {
+            (outcome, WorkerStats { stopped_while, stack, ..role.probe.stats() })
+        });
+        ends.send(WorkerEnd { index: role.index, result }).ok();
     }
 }
 
 impl Role {
-    fn perform(&self, ctx: LockgateCtx, ends: &UnboundedSender<WorkerEnd>) -> Conclusion {
+    fn perform(&self, ctx: LockgateCtx) -> Conclusion {
         let member = ctx.member.clone();
         let mut store = match self.prepare(ctx) {
             Ok(store) => store,
@@ -109,14 +99,12 @@ impl Role {
                 return outcome.into();
             }
         };
-        // A frozen thread would keep it, and with it the worker's place in the team.
-        drop(member);
         let conclusion = if self.control.scope.stop.is_cancelled() {
             Conclusion::stopped(Activity::Starting)
-        } else if self.group.guest.runtime.settings().has_interrupt_checks() {
-            self.execute(&mut store.0)
+        } else if let Some(parking) = &self.probe.parking {
+            parking.during(|| self.execute(&mut store.0))
         } else {
-            self.execute_or_freeze(&mut store.0, ends)
+            self.execute(&mut store.0)
         };
         self.announce(store.0.data(), conclusion)
     }
@@ -143,33 +131,6 @@ impl Role {
         Ok(GuestStore::new(setup, ctx, state))
     }
 
-    fn execute_or_freeze(
-        &self,
-        store: &mut Store<WorkerData>,
-        ends: &UnboundedSender<WorkerEnd>,
-    ) -> Conclusion {
-        let data: *mut WorkerData = store.data_mut();
-        let clean_up = || {
-            let result = panic::catch_unwind(AssertUnwindSafe(|| {
-                #[expect(unsafe_code)]
-                // SAFETY: this runs once, on the store's own thread, which never returns to the
-                // frames that own or borrow the store. So nothing uses or drops the original again.
-                let data = unsafe { data.read() };
-                // The trap that ends a cancelled wait passes through the guest's machine code too.
-                self.announce(&data, Conclusion::stopped(activity(wait::take_cancelled())))
-            }));
-            ends.send(self.end_message(result, true)).ok();
-        };
-        let overload = self.control.overload.as_ref();
-        let _lookout = overload.map(|overload| overload.look_out(self.index));
-        let is_due = || {
-            overload.inspect(|overload| overload.pause_if_ending(&self.control.scope));
-            self.control.scope.stop.is_cancelled() || self.probe.alarm.is_raised()
-        };
-        Freezer { text: self.group.guest.code.text(), is_due: &is_due, clean_up: &clean_up }
-            .during(|| self.execute(store))
-    }
-
     fn execute(&self, store: &mut Store<WorkerData>) -> Conclusion {
         let guest = &self.group.guest;
         let mut has_started = false;
@@ -190,7 +151,11 @@ impl Role {
                     .filter(|_| guest.runtime.settings().debug);
                 Conclusion {
                     stack: stack.map(backtrace::describe),
-                    ..Conclusion::stopped(activity(wait))
+                    ..Conclusion::stopped(
+                        wait.map_or(Activity::Running, |what| {
+                            Activity::Waiting(text::escaped(&what))
+                        }),
+                    )
                 }
             }
         }
@@ -209,18 +174,6 @@ impl Role {
         data.lockgate.member.finish(outcome.success());
         conclusion
     }
-
-    /// Call it once the store's data has gone, so that the children's time is known.
-    fn end_message(&self, result: thread::Result<Conclusion>, is_frozen: bool) -> WorkerEnd {
-        let result = result.map(|Conclusion { outcome, stopped_while, stack }| {
-            (outcome, WorkerStats { stopped_while, stack, ..self.probe.stats() })
-        });
-        WorkerEnd { index: self.index, result, is_frozen }
-    }
-}
-
-fn activity(wait: Option<String>) -> Activity {
-    wait.map_or(Activity::Running, |what| Activity::Waiting(text::escaped(&what)))
 }
 
 fn pin_to(cpu: u32) -> nix::Result<()> {
