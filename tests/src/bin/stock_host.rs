@@ -22,6 +22,7 @@ impl WasiView for State {
 async fn main() -> wasmtime::Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let (mut config, wasm) = (Config::new(), fs::read(&args[2])?);
+    config.concurrency_support(false);
     if args[0] == "builtin" {
         config.cache(Some(Cache::new(CacheConfig::new().with_directory(&args[1]).clone())?));
     }

@@ -234,6 +234,8 @@ impl EngineSettings {
     fn engine(&self) -> wasmtime::Result<Engine> {
         let mut config = Config::new();
         config.epoch_interruption(self.has_interrupt_checks);
+        // It slows every call, and only WASI 0.3 needs it.
+        config.concurrency_support(false);
         // Mapping relies on this, and on the default allocator, which never reuses a memory.
         config.memory_may_move(false);
         config.wasm_backtrace_max_frames(NonZeroUsize::new(CAPTURED_FRAMES));

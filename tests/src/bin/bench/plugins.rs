@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use lockgate::wasmtime::component::{Component, Linker, bindgen};
-use lockgate::wasmtime::{self, Engine, Store};
+use lockgate::wasmtime::{self, Config, Engine, Store};
 use lockgate::{Plugin, Policy};
 use lockgate_tests::{guest_path, runtime};
 
@@ -14,14 +14,14 @@ bindgen!({ path: "guests/wit/unruly.wit" });
 
 const CALLS: u64 = 200_000;
 
-/// The baseline's store has no limits, no deadline and no WASI, and its calls use no fiber.
+/// The baseline's store has no limits, no deadline, no WASI and no tasks, and its calls use no fiber.
 pub fn plugin_call_vs_wasmtime(_: &Inputs) -> Finding {
     let plugin = Plugin::builder(runtime(), &with_deadline(Policy::builder()))
         .link(|linker| linker.root().func_wrap("note", |_, (_,): (String,)| Ok((0u32,))))
         .bindings(|store, instance| Unruly::new(store, instance));
     let plugin = RefCell::new(plugin.load(guest_path("unruly")).unwrap());
 
-    let engine = Engine::default();
+    let engine = Engine::new(Config::new().concurrency_support(false)).unwrap();
     let component = Component::from_file(&engine, guest_path("unruly")).unwrap();
     let mut linker = Linker::new(&engine);
     linker.define_unknown_imports_as_traps(&component).unwrap();
