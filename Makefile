@@ -23,14 +23,27 @@ guests: wasm-target
 	@mkdir -p "$(TARGET)/guests"
 	@cp -u $(EXAMPLES:%="$(TARGET)/$(WASM)/release/examples/%.wasm") "$(TARGET)/guests"
 
-test-guests: wasm-target $(TARGET)/wasm32-wasip1/files_p1.wasm
+test-guests: wasm-target $(TARGET)/native/file_calls \
+	$(patsubst %,$(TARGET)/wasm32-wasip1/%.wasm,files_p1 file_calls_p1 file_calls_adapted)
 	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests
 	$(CARGO) build --release --locked --target $(WASM) -p lockgate-test-guests --features ported --bin ported
 
-$(TARGET)/wasm32-wasip1/files_p1.wasm: tests/guests/src/bin/files.rs
+# The test guests that use only `std` are also built as preview 1 modules, as such modules within
+# Wasmtime's adapter, and natively.
+$(TARGET)/wasm32-wasip1/%_p1.wasm: tests/guests/src/bin/%.rs | module-target
+	$(RUSTC_ALONE) --target wasm32-wasip1
+
+$(TARGET)/wasm32-wasip1/%_adapted.wasm: tests/guests/src/bin/%.rs | module-target
+	$(RUSTC_ALONE) --target wasm32-wasip1 -Clinker=wasm-component-ld -Clinker-flavor=wasm-ld
+
+$(TARGET)/native/%: tests/guests/src/bin/%.rs
+	$(RUSTC_ALONE)
+
+RUSTC_ALONE = mkdir -p "$(@D)" && rustc --edition 2024 -O -Cstrip=debuginfo -o "$@" $<
+
+.PHONY: module-target
+module-target:
 	@test -d "$$(rustc --print target-libdir --target wasm32-wasip1)" || rustup target add wasm32-wasip1
-	@mkdir -p "$(@D)"
-	rustc --edition 2024 -O -Cstrip=debuginfo --target wasm32-wasip1 -o "$@" $<
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM)

@@ -131,7 +131,6 @@ impl Policy {
     }
 
     /// The shell's name for the working directory, if that passes through a link.
-    #[expect(dead_code, reason = "the private view is about to use it")]
     pub(crate) fn shell_cwd(&self) -> Option<&Path> {
         self.0.shell_cwd.as_deref()
     }

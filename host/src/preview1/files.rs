@@ -8,8 +8,9 @@ use rustix::io::Errno;
 use wasmtime_wasi::p2::StreamError;
 
 use super::abi::{self, FDFLAG_APPEND, FDFLAG_NONBLOCK};
-use super::call::{Call, Reply, finish};
+use super::import::{ImportCall, ImportError, Reply, finish};
 use super::table::{Entry, Object};
+use crate::bind::cancelled;
 use crate::capability::files::File;
 
 /// The most that the host copies for one write to a standard stream.
@@ -56,14 +57,18 @@ fn write_file(
     })
 }
 
-impl Call<'_> {
+impl ImportCall<'_> {
     pub fn fd_read(&mut self, fd: u32, array: u32, count: u32, result: u32) -> Reply {
         let buffers = self.memory.buffers(array, count)?;
         let Entry { object, flags } = self.state.table.entry(fd)?;
         let count = match (object, buffers.first()) {
             (Object::Opened(opened), _) => {
-                let count =
-                    read_file(opened.descriptor.file()?, self.memory.0, buffers, opened.position)?;
+                let count = read_file(
+                    opened.descriptor.file_to_read()?,
+                    self.memory.0,
+                    buffers,
+                    opened.position,
+                )?;
                 opened.position += count as u64;
                 count
             }
@@ -130,7 +135,7 @@ impl Call<'_> {
 
     pub fn fd_pread(&mut self, fd: u32, array: u32, count: u32, offset: u64, result: u32) -> Reply {
         let buffers = self.memory.buffers(array, count)?;
-        let file = self.state.table.opened(fd, Errno::SPIPE)?.descriptor.file()?;
+        let file = self.state.table.opened(fd, Errno::SPIPE)?.descriptor.file_to_read()?;
         let count = read_file(file, self.memory.0, buffers, offset)?;
         self.memory.store_u32(result, count)
     }
@@ -232,12 +237,10 @@ impl Call<'_> {
 
     pub fn fd_allocate(&mut self, fd: u32, offset: u64, length: u64) -> Reply {
         let descriptor = self.state.table.descriptor(fd, Errno::SPIPE)?;
-        let file = descriptor.file()?;
-        let end = offset.checked_add(length).ok_or(Errno::FBIG)?;
-        if end > file.size()? {
-            file.set_size(end)?;
+        match descriptor.file()?.allocate(offset, length, &self.state.cancel) {
+            Err(Errno::INTR) => Err(ImportError::Trap(cancelled())),
+            result => Ok(result?),
         }
-        Ok(())
     }
 
     pub fn fd_filestat_set_times(

@@ -3,7 +3,7 @@
 use wasmtime::{Caller, Extern, Linker};
 use wasmtime_wasi::I32Exit;
 
-use super::call::{Call, Failure, Memory, Reply};
+use super::import::{ImportCall, ImportError, Memory, Reply};
 use super::{Preview1, abi};
 
 const MODULE: &str = "wasi_snapshot_preview1";
@@ -95,7 +95,7 @@ pub(crate) fn link<T: 'static>(
 fn perform<T>(
     caller: &mut Caller<'_, T>,
     state_of: impl Fn(&mut T) -> &mut Preview1,
-    work: impl FnOnce(&mut Call<'_>) -> Reply,
+    work: impl FnOnce(&mut ImportCall<'_>) -> Reply,
 ) -> wasmtime::Result<u32> {
     let known = state_of(caller.data_mut()).memory;
     let Some(memory) = known.or_else(|| caller.get_export("memory").and_then(Extern::into_memory))
@@ -105,9 +105,9 @@ fn perform<T>(
     let (bytes, data) = memory.data_and_store_mut(caller);
     let state = state_of(data);
     state.memory = Some(memory);
-    match work(&mut Call { memory: Memory(bytes), state }) {
+    match work(&mut ImportCall { memory: Memory(bytes), state }) {
         Ok(()) => Ok(0),
-        Err(Failure::Errno(errno)) => Ok(abi::error_number(errno).into()),
-        Err(Failure::Trap(trap)) => Err(trap),
+        Err(ImportError::Errno(errno)) => Ok(abi::error_number(errno).into()),
+        Err(ImportError::Trap(trap)) => Err(trap),
     }
 }

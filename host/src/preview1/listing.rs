@@ -4,7 +4,7 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::abi;
-use super::call::{Call, Failure, Reply, finish};
+use super::import::{ImportCall, ImportError, Reply, finish};
 use crate::bind::cancelled;
 use crate::capability::files::Listing;
 
@@ -34,7 +34,7 @@ impl Cursor {
         Ok(Some([header.as_flattened(), name].concat()))
     }
 
-    /// False at the end.
+    /// Returns false at the end of the folder.
     fn advance(&mut self) -> Result<bool, Errno> {
         let has_entry = self.cookie < DOTS.len() as u64 || self.listing.next_entry()?.is_some();
         self.cookie += u64::from(has_entry);
@@ -42,7 +42,7 @@ impl Cursor {
     }
 }
 
-impl Call<'_> {
+impl ImportCall<'_> {
     pub fn fd_readdir(
         &mut self,
         fd: u32,
@@ -63,7 +63,7 @@ impl Call<'_> {
         let cursor = opened.listing.insert(cursor);
         while cursor.cookie < cookie && cursor.advance()? {
             if cancel.is_cancelled() {
-                return Err(Failure::Trap(cancelled()));
+                return Err(ImportError::Trap(cancelled()));
             }
         }
 

@@ -5,18 +5,21 @@
 //! the files capability and the guest's standard streams.
 
 mod abi;
-mod call;
+
 mod files;
+mod import;
 mod link;
 mod listing;
 mod paths;
 mod poll;
+mod preopens;
 mod process;
 mod table;
 
 use std::time::Instant;
 
 pub(crate) use link::link;
+pub(crate) use preopens::PathStyle;
 
 use crate::capability::files::Files;
 use crate::policy::Policy;
@@ -29,12 +32,12 @@ pub(crate) struct Preview1 {
     files: Files,
     table: Table,
     args: Vec<String>,
-    /// Each as `NAME=VALUE`.
+    /// The guest's variables, each as `NAME=VALUE`.
     env: Vec<String>,
     cancel: CancelToken,
     /// Where its monotonic clock starts.
     epoch: Instant,
-    /// Looked up at the first call.
+    /// The module's memory, which is looked up at the first call.
     memory: Option<wasmtime::Memory>,
 }
 
@@ -45,9 +48,11 @@ impl Preview1 {
         stdio: &Stdio,
         cancel: CancelToken,
         args: &[String],
+        style: PathStyle,
     ) -> Self {
+        let preopens = preopens::preopens(policy, style, files.may_be_approved());
         Self {
-            table: Table::new(policy, stdio, files.may_be_approved()),
+            table: Table::new(stdio, preopens, policy.limits().handles as usize),
             files,
             args: args.into(),
             env: policy.guest_env().map(|(name, value)| format!("{name}={value}")).collect(),

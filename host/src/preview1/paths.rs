@@ -5,7 +5,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::abi;
-use super::call::{Call, Reply, finish};
+use super::import::{ImportCall, Reply, finish};
 use super::table::{Entry, Object, Opened};
 use crate::capability::files::{At, Descriptor, Files};
 
@@ -16,7 +16,7 @@ fn follows(lookup_flags: u32) -> bool {
     lookup_flags & 1 != 0
 }
 
-impl Call<'_> {
+impl ImportCall<'_> {
     fn with_paths<const N: usize, T>(
         &mut self,
         arguments: [PathArgument; N],

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use super::abi;
-use super::call::{Call, Reply, finish};
+use super::import::{ImportCall, Reply, finish};
 use super::table::Object;
 use crate::wait;
 
@@ -19,6 +19,7 @@ const EVENT_BYTES: usize = 32;
 const CLOCK: u64 = 0;
 const FD_READ: u64 = 1;
 const FD_WRITE: u64 = 2;
+const EVENT_FLAG_HANGUP: u64 = 1;
 
 struct Subscription {
     user_data: u64,
@@ -27,14 +28,14 @@ struct Subscription {
 }
 
 enum Awaited {
-    /// None is too far off to represent.
+    /// None for a time that is too far off to represent.
     Time(Option<Instant>),
     Stream(u32),
     /// It is ready at once, with this many bytes to read.
     Nothing(Result<u64, Errno>),
 }
 
-impl Call<'_> {
+impl ImportCall<'_> {
     pub fn poll_oneoff(&mut self, input: u32, output: u32, count: u32, result: u32) -> Reply {
         if !(1..=MAX_SUBSCRIPTIONS).contains(&count) {
             return Err(Errno::INVAL.into());
@@ -55,7 +56,10 @@ impl Call<'_> {
                 _ => continue,
             };
             let error = u64::from(outcome.err().map_or(0, abi::error_number));
-            let words = [user_data, error | tag << 16, outcome.unwrap_or(0), 0];
+            let has_hung_up = matches!(awaits, Awaited::Stream(fd)
+                if self.state.table.entry(fd).is_ok_and(|it| it.object.has_hung_up()));
+            let flags = if has_hung_up { EVENT_FLAG_HANGUP } else { 0 };
+            let words = [user_data, error | tag << 16, outcome.unwrap_or(0), flags];
             events.extend(words.into_iter().flat_map(u64::to_le_bytes));
         }
         self.memory.store(output, &events)?;

@@ -7,7 +7,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use super::abi::nanoseconds;
-use super::call::{Call, Failure, Memory, Reply};
+use super::import::{ImportCall, ImportError, Memory, Reply};
 use crate::bind::cancelled;
 
 /// How many random bytes are made between two looks at the cancellation.
@@ -40,7 +40,7 @@ impl Memory<'_> {
     }
 }
 
-impl Call<'_> {
+impl ImportCall<'_> {
     pub fn args_sizes_get(&mut self, count: u32, bytes: u32) -> Reply {
         self.memory.store_sizes(&self.state.args, count, bytes)
     }
@@ -77,7 +77,7 @@ impl Call<'_> {
         let mut rest = self.memory.bytes_mut(buffer, length as usize)?;
         while !rest.is_empty() {
             if self.state.cancel.is_cancelled() {
-                return Err(Failure::Trap(cancelled()));
+                return Err(ImportError::Trap(cancelled()));
             }
             let wanted = rest.len().min(RANDOM_CHUNK);
             let count = rustix::io::retry_on_intr(|| {

@@ -1,14 +1,11 @@
 //! A module's numbered descriptors.
 
-use std::path::PathBuf;
-
 use rustix::io::{Errno, Result};
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream};
 
 use super::listing::Cursor;
 use crate::capability::files::Descriptor;
-use crate::policy::{PathGrant, Policy};
-use crate::stdio::Stdio;
+use crate::stdio::{Input, Stdio, WorkerOutput};
 
 pub(super) struct Table {
     entries: Vec<Option<Entry>>,
@@ -22,8 +19,8 @@ pub(super) struct Entry {
 }
 
 pub(super) enum Object {
-    Input { stream: DynInputStream, is_terminal: bool },
-    Output { stream: DynOutputStream, is_terminal: bool },
+    Input { stream: DynInputStream, is_terminal: bool, source: Input },
+    Output { stream: DynOutputStream, is_terminal: bool, target: WorkerOutput },
     Opened(Opened),
 }
 
@@ -34,6 +31,17 @@ pub(super) struct Opened {
     pub listing: Option<Box<Cursor>>,
 }
 
+impl Object {
+    /// Whether it is a stream whose other end has been closed.
+    pub fn has_hung_up(&self) -> bool {
+        match self {
+            Self::Input { source, .. } => source.has_hung_up(),
+            Self::Output { target, .. } => target.has_hung_up(),
+            Self::Opened(_) => false,
+        }
+    }
+}
+
 impl Opened {
     pub fn new(descriptor: Descriptor) -> Self {
         Self { descriptor, position: 0, preopen_name: None, listing: None }
@@ -41,38 +49,19 @@ impl Opened {
 }
 
 impl Table {
-    /// `may_be_approved` gives a module with no grants somewhere to ask from.
-    pub fn new(policy: &Policy, stdio: &Stdio, may_be_approved: bool) -> Self {
+    pub fn new(stdio: &Stdio, preopens: Vec<(String, Descriptor)>, limit: usize) -> Self {
         let ((stream, is_terminal), outputs) = stdio.wasi_streams();
-        let mut objects = vec![Object::Input { stream, is_terminal }];
-        objects.extend(outputs.map(|(stream, is_terminal)| Object::Output { stream, is_terminal }));
-
-        let preopen = |descriptor, name| {
-            Object::Opened(Opened { preopen_name: Some(name), ..Opened::new(descriptor) })
-        };
-        // Go, Zig and AssemblyScript take the first preopen for their working directory. Go matches
-        // names as text, so without the slash /job would also match /jobs.
-        let has_host_names = policy.guest_paths().any(|grant| !grant.is_renamed);
-        if let Some(cwd) = policy.cwd().to_str().filter(|&cwd| has_host_names && cwd != "/") {
-            objects.push(preopen(Descriptor::working_directory(), format!("{cwd}/")));
+        let mut objects = vec![Object::Input { stream, is_terminal, source: stdio.stdin.clone() }];
+        for ((stream, is_terminal), target) in
+            outputs.into_iter().zip([&stdio.stdout, &stdio.stderr])
+        {
+            objects.push(Object::Output { stream, is_terminal, target: target.clone() });
         }
-        // Some programs look for a folder by its name. Go would misread an absolute one that is not
-        // new, and the root serves those anyway.
-        let folders = policy.guest_paths().filter(|it| it.is_dir);
-        let (new_names, others): (Vec<_>, Vec<_>) =
-            folders.partition(|it| it.is_renamed && it.name.has_root());
-        let name_of = |grant: &PathGrant| grant.name.components().collect::<PathBuf>();
-        let has_root = may_be_approved || policy.guest_paths().next().is_some();
-        let mut names = Vec::from_iter(new_names.into_iter().map(name_of));
-        names.extend(has_root.then(|| PathBuf::from("/")).filter(|root| !names.contains(root)));
-        names.extend(others.into_iter().map(name_of).filter(|name| !name.has_root()));
-        objects.extend(
-            names
-                .iter()
-                .filter_map(|name| Some(preopen(Descriptor::preopen(name), name.to_str()?.into()))),
-        );
+        objects.extend(preopens.into_iter().map(|(name, descriptor)| {
+            Object::Opened(Opened { preopen_name: Some(name), ..Opened::new(descriptor) })
+        }));
         let entries = objects.into_iter().map(|object| Some(Entry { object, flags: 0 }));
-        Self { entries: entries.collect(), limit: policy.limits().handles as usize }
+        Self { entries: entries.collect(), limit }
     }
 
     /// The lowest number that is not in use.
@@ -81,7 +70,7 @@ impl Table {
         if lowest < self.limit { Ok(lowest) } else { Err(Errno::MFILE) }
     }
 
-    /// `fd` is a vacancy, or in use.
+    /// `fd` must be in use, or have come from [`vacancy`](Self::vacancy).
     pub fn put(&mut self, fd: usize, entry: Entry) {
         if fd == self.entries.len() {
             self.entries.push(None);
@@ -109,7 +98,7 @@ impl Table {
         Ok(self.opened(fd, if_stream)?.descriptor.clone())
     }
 
-    /// With their numbers.
+    /// All that is open, each with its number.
     pub fn objects(&mut self) -> impl Iterator<Item = (u32, &mut Object)> {
         (0..)
             .zip(&mut self.entries)

@@ -149,6 +149,14 @@ impl Endpoint {
         })
     }
 
+    /// Whether the other end has been closed. There may still be bytes to read.
+    pub fn has_hung_up(&self) -> bool {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        // The kernel reports a hang-up or an error whether or not it is asked to.
+        let mut stream = [PollFd::new(&self.fd, PollFlags::empty())];
+        poll(&mut stream, Some(&Timespec::default())).is_ok_and(|count| count > 0)
+    }
+
     pub async fn read(&self, max: usize) -> io::Result<Vec<u8>> {
         loop {
             if let Some(bytes) = self.try_read(max)? {

@@ -39,6 +39,11 @@ impl Input {
         Self::fd(file)
     }
 
+    /// Whether the stream's writer has gone. An empty stream has none.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.endpoint().is_none_or(Endpoint::has_hung_up)
+    }
+
     pub(super) fn endpoint(&self) -> Option<&Endpoint> {
         self.0.as_ref().map(|source| &source.endpoint)
     }

@@ -31,6 +31,11 @@ impl WorkerOutput {
         self.0.output.has_target_of(&other.0.output)
     }
 
+    /// Whether the stream's reader has gone.
+    pub fn has_hung_up(&self) -> bool {
+        self.0.output.has_hung_up()
+    }
+
     pub fn is_terminal(&self) -> bool {
         self.0.output.is_terminal()
     }

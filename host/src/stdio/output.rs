@@ -116,6 +116,10 @@ impl Output {
         }
     }
 
+    pub(super) fn has_hung_up(&self) -> bool {
+        matches!(&self.0.target, Destination::Stream(stream) if stream.has_hung_up())
+    }
+
     pub(super) fn is_terminal(&self) -> bool {
         matches!(&self.0.target, Destination::Stream(stream) if stream.as_fd().is_terminal())
     }

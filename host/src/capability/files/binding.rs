@@ -258,7 +258,8 @@ async fn sync<const ONLY_DATA: bool>(host: Host<'_>, (this,): (This,)) -> Reply<
 }
 
 fn read(host: Host<'_>, (this, length, offset): (This, u64, u64)) -> Reply<(Vec<u8>, bool)> {
-    let bytes = host.table.get(&this)?.file()?.read_vec(length.min(MAX_READ) as usize, offset)?;
+    let bytes =
+        host.table.get(&this)?.file_to_read()?.read_vec(length.min(MAX_READ) as usize, offset)?;
     let is_at_end = bytes.is_empty() && length > 0;
     Ok((bytes, is_at_end))
 }

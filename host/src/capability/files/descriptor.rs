@@ -30,7 +30,7 @@ pub(crate) struct Metadata {
     pub inode: u64,
     pub links: u64,
     pub size: u64,
-    /// Accessed, modified and changed.
+    /// When it was last accessed, modified and changed.
     pub times: [Timespec; 3],
 }
 
@@ -76,12 +76,18 @@ impl Descriptor {
         Self::Name { name: name.into(), is_exact: false }
     }
 
-    pub fn working_directory() -> Self {
-        Self::Name { name: Path::new("").into(), is_exact: true }
+    /// A preopen for a guest that keeps relative and absolute paths apart. An empty name stands for
+    /// the working directory.
+    pub fn exactly(name: &Path) -> Self {
+        Self::Name { name: name.into(), is_exact: true }
     }
 
     pub fn file(&self) -> Result<&Arc<File>> {
         if let Self::File(file) = self { Ok(file) } else { Err(Errno::BADF) }
+    }
+
+    pub fn file_to_read(&self) -> Result<&Arc<File>> {
+        self.file().or(Err(Errno::ISDIR))
     }
 
     pub fn file_type(&self) -> FileType {

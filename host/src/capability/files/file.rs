@@ -6,15 +6,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{Advice, fadvise, fstat, ftruncate};
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstat, ftruncate};
 use rustix::io::{Errno, ReadWriteFlags, Result, pread, pwrite, pwritev2, retry_on_intr};
 
 use super::Metadata;
 use crate::base::usage::Usage;
 use crate::base::write_budget::WriteBudget;
+use crate::wait::CancelToken;
 
 /// The most that one read or write moves, so that a cancellation is seen soon.
 pub(super) const MAX_TRANSFER: usize = 16 << 20;
+/// The same for reserving space, which a filesystem in memory does by filling it.
+const MAX_ALLOCATION: usize = 256 << 20;
+/// The unit of `st_blocks`.
+const BLOCK_BYTES: u64 = 512;
 
 pub(crate) struct File {
     pub(super) fd: OwnedFd,
@@ -69,16 +74,48 @@ impl File {
         written
     }
 
-    /// Growth counts as written.
+    /// Growth counts against the write limit.
     pub fn set_size(&self, size: u64) -> Result<()> {
         if !self.is_writable {
-            return Err(Errno::PERM);
+            return Err(Errno::INVAL);
         }
         let growth = size.saturating_sub(self.size()?);
         if !self.budget.spend(growth) {
             return Err(Errno::DQUOT);
         }
         ftruncate(&self.fd, size).inspect_err(|_| self.budget.refund(growth))
+    }
+
+    /// Reserves the disk space for a range, and grows the file to its end if it is shorter. Growth and
+    /// filled holes count against the write limit. A cancellation ends it with `EINTR`.
+    pub fn allocate(&self, offset: u64, length: u64, cancel: &CancelToken) -> Result<()> {
+        if length == 0 || i64::try_from(offset | length).is_err() {
+            return Err(Errno::INVAL);
+        }
+        if !self.is_writable {
+            return Err(Errno::BADF);
+        }
+        let end = Some(offset + length).filter(|&end| i64::try_from(end).is_ok());
+        let (end, stat) = (end.ok_or(Errno::FBIG)?, fstat(&self.fd)?);
+        let size = stat.st_size as u64;
+        let holes = size.saturating_sub(stat.st_blocks as u64 * BLOCK_BYTES);
+        let cost = end.saturating_sub(size) + holes.min(end.min(size).saturating_sub(offset));
+        if !self.budget.spend(cost) {
+            return Err(Errno::DQUOT);
+        }
+        for start in (offset..end).step_by(MAX_ALLOCATION) {
+            let piece = (end - start).min(MAX_ALLOCATION as u64);
+            let reserve = || fallocate(&self.fd, FallocateFlags::empty(), start, piece);
+            let result =
+                if cancel.is_cancelled() { Err(Errno::INTR) } else { retry_on_intr(reserve) };
+            // A piece that fills the disk stays reserved in part, so it stays charged.
+            result.inspect_err(|&errno| {
+                let untouched =
+                    if errno == Errno::NOSPC { end - start - piece } else { end - start };
+                self.budget.refund(untouched.min(cost));
+            })?;
+        }
+        Ok(())
     }
 
     pub fn advise(&self, offset: u64, length: u64, advice: Advice) -> Result<()> {

@@ -52,6 +52,10 @@ impl<'a> At<'a> {
         Ok((start, path))
     }
 
+    fn last_name(self) -> &'a [u8] {
+        self.path.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()).unwrap_or_default()
+    }
+
     /// As in Linux, a trailing slash has a link followed whatever the flags say.
     fn follows(self, follow: bool) -> bool {
         follow || self.path.ends_with(b"/")
@@ -105,6 +109,10 @@ impl Files {
             return Ok(Descriptor::Name { name: name.into(), is_exact: true });
         };
 
+        if creates && place.must_be_folder {
+            reachable(&place)?;
+            return Err(Errno::ISDIR);
+        }
         let expected = place.stat().ok().map(file_type);
         if is_exclusive && expected.is_some() {
             return Err(Errno::EXIST);
@@ -127,7 +135,10 @@ impl Files {
             FileType::Directory => {
                 return Ok(Descriptor::Folder(place.into_folder(opened, name).into()));
             }
-            FileType::RegularFile if flags.contains(OFlags::TRUNC) && opened_as.size > 0 => {
+            // Truncating a file that is empty already still sets its times, as a stamp file needs.
+            FileType::RegularFile
+                if flags.contains(OFlags::TRUNC) && (expected.is_some() || opened_as.size > 0) =>
+            {
                 fs::ftruncate(&opened, 0)?;
                 opened_as.size = 0;
             }
@@ -201,7 +212,12 @@ impl Files {
 
     pub async fn remove_folder(&self, at: At<'_>) -> Result<()> {
         let place = self.writable(at, Operation::Remove, false).await?;
-        let (folder, name) = entry(&place, Errno::BUSY)?;
+        let if_held = match at.last_name() {
+            b"." => Errno::INVAL,
+            b".." => Errno::NOTEMPTY,
+            _ => Errno::BUSY,
+        };
+        let (folder, name) = entry(&place, if_held)?;
         fs::unlinkat(folder, name, AtFlags::REMOVEDIR)
     }
 
@@ -215,6 +231,7 @@ impl Files {
     pub async fn rename(&self, from: At<'_>, to: At<'_>) -> Result<()> {
         let from = self.writable(from, Operation::RenameFrom, false).await?;
         let to = self.writable(to, Operation::RenameTo, false).await?;
+        reachable(&from).and(reachable(&to))?;
         let (from, to) = (entry(&from, Errno::BUSY)?, entry(&to, Errno::BUSY)?);
         fs::renameat(from.0, from.1, to.0, to.1)
     }
@@ -240,6 +257,11 @@ impl Files {
         let (folder, name) = entry(&place, Errno::EXIST)?;
         fs::symlinkat(target, folder, name)
     }
+}
+
+/// Fails if the folder that would hold `place` could not be reached.
+fn reachable(place: &Place) -> Result<()> {
+    if let Found::Unreachable(errno) = place.found { Err(errno) } else { Ok(()) }
 }
 
 /// For the calls that make or remove a name. They never follow it, even with its trailing slash.

@@ -16,7 +16,7 @@ use wasmtime_wasi::p2::{
 };
 
 use super::binding::{Host, Reply, This};
-use super::{Descriptor, File, State};
+use super::{File, State};
 use crate::bind::{Binder, FillList, FilledList, Has, View, Waiting};
 
 /// A libc copies each read once more, which is fastest while it still fits in the CPU's cache.
@@ -29,7 +29,7 @@ const MAX_WRITE: usize = 1 << 20;
 
 pub(super) struct Cursor {
     file: Arc<File>,
-    /// Unused if it appends.
+    /// Where the next read or write is, unless the stream appends.
     position: AtomicU64,
     appends: bool,
     /// The file's size when it was last looked at.
@@ -43,7 +43,10 @@ pub(super) fn read_via_stream(
     host: Host<'_>,
     (this, offset): (This, u64),
 ) -> Reply<Resource<DynInputStream>> {
-    let Descriptor::File(file) = host.table.get(&this)? else { return Err(Errno::ISDIR.into()) };
+    let file = host.table.get(&this)?.file_to_read()?;
+    if !file.is_readable {
+        return Err(Errno::BADF.into());
+    }
     let cursor = Cursor::new(file, Some(offset));
     let stream = host.table.push::<DynInputStream>(Box::new(FileStream(cursor.clone())))?;
     host.state.remember(stream.rep(), &cursor);

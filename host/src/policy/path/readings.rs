@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use super::excluded::Excluded;
 use super::grant::bytes;
 use super::index::Alias;
-use super::place::{Place, identity};
-use super::request::{PathRequest, Start};
+use super::place::{Place, file_type, identity};
+use super::request::{Operation, PathRequest, Start};
 use super::tree::{after_names, names};
 use super::walk::{End, Exit, Walk};
 use crate::policy::Resolved;
@@ -75,7 +75,7 @@ impl Resolved {
     ) -> Choice {
         if let Start::Folder(folder) = request.start {
             let walk = Walk::from_folder(self, excluded, folder, bytes(request.path));
-            let (end, _) = walk.run(request.follow);
+            let (end, _) = walk.run(request);
             let misfit = Misfit::default();
             return Choice::Best(
                 Reading { end, adds_slash: false, is_renamed: false, misfit },
@@ -166,7 +166,7 @@ impl<'a> Reader<'a> {
             None if from_root => Walk::new(policy, excluded, Path::new("/"), path),
             None => Walk::new(policy, excluded, &policy.cwd, path),
         };
-        let (mut end, unvisited) = walk.run(request.follow);
+        let (mut end, unvisited) = walk.run(request);
         let index = &policy.index;
         let aliases = if from_root { &index.absolute_aliases } else { &index.relative_aliases };
         // The folders in an alias need not exist on the host.
@@ -223,7 +223,14 @@ impl<'a> Reader<'a> {
             } else {
                 reading.misfit.beyond_grant == best.misfit.beyond_grant
             };
-            if may_clash && let Some((a, b)) = different_files(&best, &reading) {
+            // `realpath` asks of each folder whether it is a link, and two that are not give one answer.
+            let agree = self.request.operation == Operation::ReadLink
+                && !best.is_link()
+                && !reading.is_link();
+            if may_clash
+                && !agree
+                && let Some((a, b)) = different_files(&best, &reading)
+            {
                 return Choice::Ambiguous(a, b);
             }
             other = other.or(is_from_elsewhere.then_some(reading));
@@ -233,6 +240,10 @@ impl<'a> Reader<'a> {
 }
 
 impl Reading {
+    fn is_link(&self) -> bool {
+        matches!(&self.end, End::Inside(place) if place.stat().is_ok_and(|it| file_type(it).is_symlink()))
+    }
+
     /// Where the call would act under this reading, if the file is there or may be created there.
     pub fn usable_place(&self, request: &PathRequest<'_>) -> Option<&Place> {
         let End::Inside(place) = &self.end else { return None };

@@ -18,6 +18,7 @@ use super::grant::{bytes, is_within};
 use super::index::Alias;
 use super::place::{Folder, Found, LOOK, Place, file_type, pin_beneath};
 use super::real::MAX_LINKS;
+use super::request::{Operation, PathRequest};
 use super::tree::{after_names, names};
 use crate::policy::{PathGrant, Resolved};
 
@@ -155,11 +156,10 @@ impl<'a> Walk<'a> {
         self.policy.index.by_place(self.sees_renamed).has_within(&self.real)
     }
 
-    /// Resolves the path. Without `follow`, a link at its very end is the result. Also returns how many
-    /// of the path's names came after the one at which the walk ended.
-    pub fn run(mut self, follow: bool) -> (End, usize) {
+    /// Resolves the path. Also returns how many of its names came after the one at which the walk ended.
+    pub fn run(mut self, request: &PathRequest<'_>) -> (End, usize) {
         let end = loop {
-            match self.step(follow) {
+            match self.step(request) {
                 Ok(Some(end)) => break end,
                 Ok(None) => {}
                 Err(errno) => break self.unreachable(errno),
@@ -172,7 +172,7 @@ impl<'a> Walk<'a> {
         self.own_bytes.min(self.path.len() - self.done)
     }
 
-    fn step(&mut self, follow: bool) -> Result<Option<End>> {
+    fn step(&mut self, request: &PathRequest<'_>) -> Result<Option<End>> {
         if let Some(end) = self.excluded() {
             return Ok(Some(end));
         }
@@ -193,7 +193,10 @@ impl<'a> Walk<'a> {
             b".." => Ok(self.climb(anchor.is_some())),
             name => {
                 let name = OsStr::from_bytes(name).to_owned();
-                self.descend(name, follow)
+                // Linux refuses to create `name/` without a look at what has that name.
+                let creates_folder =
+                    request.operation == Operation::Create && self.path.ends_with(b"/");
+                self.descend(name, request.follow && !creates_folder)
             }
         }
     }
@@ -237,6 +240,7 @@ impl<'a> Walk<'a> {
         None
     }
 
+    /// Without `follow`, a link at the very end of the path is the result.
     fn descend(&mut self, name: std::ffi::OsString, follow: bool) -> Result<Option<End>> {
         let mut real = PathBuf::with_capacity(bytes(&self.real).len() + 1 + name.len());
         real.extend([self.real.as_os_str(), &name]);

@@ -9,6 +9,7 @@ use std::fmt;
 use std::path::Path;
 
 use crate::base::text;
+use crate::preview1::PathStyle;
 use crate::runtime::engine::Runtime;
 use crate::runtime::engine::code::Code;
 use crate::runtime::engine::compile::read_wasm;
@@ -21,6 +22,7 @@ pub struct Guest {
     pub(crate) runtime: Runtime,
     pub(crate) code: Code,
     pub(crate) program: Program,
+    pub(crate) path_style: PathStyle,
     /// Its `argv[0]`.
     pub(crate) name: String,
 }
@@ -69,6 +71,7 @@ impl Runtime {
     fn link(&self, name: &str, wasm: &[u8], call: Option<&str>) -> Result<Guest, LoadError> {
         let code = self.fetch_or_compile(wasm, Some(Program::check_imports))?;
         let program = Program::link(&code, call)?;
-        Ok(Guest { runtime: self.clone(), code, program, name: name.into() })
+        let path_style = PathStyle::of(wasm);
+        Ok(Guest { runtime: self.clone(), code, program, path_style, name: name.into() })
     }
 }

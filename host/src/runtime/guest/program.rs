@@ -7,7 +7,7 @@ use wasmtime_wasi::p2::bindings::CommandPre;
 use super::invocation::{ComponentCall, ModuleCall, show};
 use crate::bind::Waiting;
 use crate::embed::{LockgateCtx, link_imports};
-use crate::preview1::{self, Preview1};
+use crate::preview1::{self, PathStyle, Preview1};
 use crate::runtime::engine::code::Code;
 use crate::runtime::engine::load_error::LoadError;
 use crate::runtime::engine::recognise::{self, is_wasi_03};
@@ -60,10 +60,10 @@ impl Program {
     }
 
     /// The state that an instance needs beside Lockgate's own.
-    pub fn state(&self, ctx: &LockgateCtx, args: &[String]) -> Option<Preview1> {
+    pub fn state(&self, ctx: &LockgateCtx, args: &[String], style: PathStyle) -> Option<Preview1> {
         matches!(self, Self::Module(..)).then(|| {
             let (files, policy) = (ctx.states.files.files.clone(), ctx.common.gate.policy());
-            Preview1::new(files, &policy, &ctx.stdio, ctx.common.cancel.clone(), args)
+            Preview1::new(files, &policy, &ctx.stdio, ctx.common.cancel.clone(), args, style)
         })
     }
 

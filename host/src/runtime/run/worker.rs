@@ -127,7 +127,8 @@ impl Role {
             memory_used: self.probe.memory_used.clone(),
             waiting: Waiting::ParkThread,
         };
-        let state = self.group.guest.program.state(&ctx, &self.group.args);
+        let guest = &self.group.guest;
+        let state = guest.program.state(&ctx, &self.group.args, guest.path_style);
         Ok(GuestStore::new(setup, ctx, state))
     }
 

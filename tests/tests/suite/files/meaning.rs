@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use lockgate_tests::{Dir, pattern};
+use lockgate_tests::{Dir, Running, pattern};
 
 use super::{GUESTS, expect, results};
 
@@ -236,4 +236,85 @@ fn a_new_name_stays_with_its_folder_and_takes_over_no_absolute_path() {
     expect(project, "--allow-write . --dir data::/d", &cases);
     let cases = [("write $PWD/in/new x", "NotFound"), ("read /in/c", "c")];
     expect(project, "--allow-write . --dir data::/in", &cases);
+}
+
+/// The folder's own path without its slash, which a libc cannot tell from the absolute one.
+fn recurring(dir: &Dir) -> String {
+    dir.path("").to_str().unwrap().trim_matches('/').into()
+}
+
+#[test]
+fn a_relative_path_that_repeats_the_working_directory_is_not_taken_for_it() {
+    for guest in GUESTS {
+        let dir = Dir::new();
+        let inner = recurring(&dir);
+        dir.file(&format!("{inner}/only"), "inner").file(&format!("{inner}/both"), "inner");
+        dir.file("both", "outer");
+        let operations = format!(
+            "read {inner}/only then write {inner}/both x then read both then read $PWD/{inner}/both"
+        );
+        let got = results(&dir, guest, "--allow-write .", &operations);
+        assert_eq!(got, ["inner", "PermissionDenied", "outer", "inner"], "{guest}");
+
+        let ran = dir.lockgate(&format!("run --allow-write . {guest} write /{inner}/new x"));
+        ran.ends(0, &format!("could also mean /{inner}/{inner}/new"));
+        assert_eq!(dir.read("new"), "x");
+    }
+}
+
+#[test]
+fn the_shells_name_for_the_working_directory_serves_every_kind_of_access() {
+    let dir = Dir::new();
+    dir.file("disk/p/a", "a").file("disk/p/.env", "secret").file("disk/beside", "b");
+    dir.file("elsewhere/e", "e").link("home", "disk").link("disk/p/linked", "../../elsewhere");
+    let there = |line: &str| dir.bash(&format!("cd home/p; lockgate {line}"));
+    for guest in GUESTS {
+        let run =
+            |flags: &str, operations: &str| there(&format!("run {flags} {guest} {operations}"));
+        let writes =
+            "mkdirs $PWD/out/x then write $PWD/out/x/f f then list . then remove-all $PWD/out";
+        assert_eq!(run("--allow-write .", writes).ok(), "ok\nok\n.env a linked out\nok\n");
+        let looks = "read $PWD/a then read $PWD/.env then read ${PWD%/p}/beside";
+        assert_eq!(run("--allow-read .. --deny-read .env", looks).ok(), "a\nPermissionDenied\nb\n");
+        assert_eq!(run("--allow-list .", "count $PWD").ok(), "3\n");
+        assert_eq!(run("--allow-read linked", "read $PWD/linked/e").ok(), "e\n");
+        assert_eq!(run("--allow-read a", "read $PWD/a then read $PWD/.env").ok(), "a\nNotFound\n");
+    }
+    assert_eq!(there("run --allow-map . @probe load $PWD/a then read $PWD/a").ok(), "aa");
+    there("check --allow-map . map $PWD/a").ok();
+    there("check --allow-read . write $PWD/a").ends(1, "");
+
+    // A `PWD` that is left over from another folder names nothing.
+    let stale =
+        "cd home/p; PWD=$OLDPWD/elsewhere lockgate check --allow-read . read $OLDPWD/elsewhere/a";
+    dir.bash(stale).ends(1, "");
+}
+
+#[test]
+fn a_longer_name_hides_a_shorter_one_where_it_can_serve() {
+    let setup = |dir: &Dir| _ = dir.file("a/sub/f", "hidden").file("a/sub/g", "g").folder("b");
+    let cases =
+        [("write /sub/f f", "ok"), ("list /sub", "f"), ("read /sub/f", "f"), ("read /sub/g", "g")];
+    expect(setup, "--dir a::/ --dir b::/sub", &cases);
+    expect(project, "--allow-read data --dir data::/data", &[("remove data/c", "ok")]);
+}
+
+#[test]
+fn a_policy_file_in_another_folder_lends_its_own_spellings() {
+    let setup = |dir: &Dir| {
+        dir.file("conf/p.toml", "version = 1\nread = [\"data\"]\n").file("conf/data/x", "x");
+        dir.file("data/y", "y");
+    };
+    let cases = [("read data/x", "x"), ("read conf/data/x", "x"), ("read data/y", "y")];
+    expect(setup, "--policy conf/p.toml --allow-read .", &cases);
+}
+
+#[test]
+fn a_busy_program_has_linuxs_error() {
+    let dir = Dir::new();
+    dir.bash("cp /bin/cat cat").ok();
+    let _running = Running::start(&mut dir.program(dir.path("cat")));
+    for guest in GUESTS {
+        assert_eq!(results(&dir, guest, "--allow-write .", "write cat x"), ["ExecutableFileBusy"]);
+    }
 }

@@ -1,5 +1,6 @@
 //! A guest's ordinary file calls, as a component and as a preview 1 module.
 
+mod differential;
 mod exclusions;
 mod limits;
 mod loader;

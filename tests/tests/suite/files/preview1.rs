@@ -1,6 +1,7 @@
 //! Core modules that use WASI preview 1. The `files` tests run one too.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use lockgate_tests::{Dir, Running, available, shared_data};
 
@@ -98,4 +99,85 @@ fn the_deadline_ends_a_module_that_sleeps_or_reads() {
         let dir = exiting_with(import, arguments);
         assert_eq!(dir.start("run --timeout 200ms m.wasm").wait(), 124);
     }
+}
+
+#[test]
+fn allocating_reserves_space_within_the_write_limit_and_never_shortens_a_file() {
+    let dir = Dir::new();
+    dir.file("f", "text").bash("truncate -s 1M sparse").ok();
+    let calls = "open rw f\nfile allocate 0 2\nfile allocate 2 999998\nfile allocate 0 0\n\
+        file allocate 0 1100000\nopen rw sparse\nfile allocate 0 100000\nopen r f\nfile allocate 0 1";
+    let ran = dir.start("run --allow-write . --max-write 1050000 @file_calls_p1").input(calls);
+    let wanted =
+        "file of 4\nok\nok\nEINVAL\nEDQUOT\nfile of 1048576\nEDQUOT\nfile of 1000000\nEBADF\n";
+    assert_eq!(ran.finish().ok(), wanted);
+    assert!(dir.read("f").starts_with("text\0"));
+    assert!(dir.path("f").metadata().unwrap().blocks() * 512 >= 1_000_000);
+}
+
+#[test]
+fn a_poll_reports_that_the_other_end_has_hung_up() {
+    // It waits until the stream is ready, and exits with 10 plus the event's flags.
+    let polling = |tag: u8, fd: u8| {
+        let module = format!(
+            r#"(module
+                (import "wasi_snapshot_preview1" "poll_oneoff" (func $poll (param i32 i32 i32 i32) (result i32)))
+                (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+                (memory (export "memory") 1)
+                (data (i32.const 8) "\0{tag}\00\00\00\00\00\00\00\0{fd}")
+                (func (export "_start")
+                    (drop (call $poll (i32.const 0) (i32.const 64) (i32.const 1) (i32.const 128)))
+                    (call $exit (i32.add (i32.const 10) (i32.load16_u (i32.const 88))))))"#
+        );
+        let dir = Dir::new();
+        dir.file("m.wasm", wat::parse_str(module).unwrap());
+        dir
+    };
+    let (reading, writing) = (polling(1, 0), polling(2, 1));
+    let mut open = reading.start("run m.wasm");
+    open.resume();
+    assert_eq!(open.wait(), 10);
+    reading.lockgate("run m.wasm").ends(11, "");
+
+    writing.lockgate("run m.wasm").ends(10, "");
+    writing.bash("mkfifo p; exec 3<>p 4>p 3<&-; lockgate run m.wasm >&4").ends(11, "");
+}
+
+/// Lists each folder that it is given, and writes a file in it.
+const GO_LISTER: &str = r#"package main
+import ("fmt"; "os")
+func main() {
+    for _, folder := range os.Args[1:] {
+        entries, err := os.ReadDir(folder)
+        if err != nil { fmt.Println(err.(*os.PathError).Err); continue }
+        for _, entry := range entries { fmt.Print(entry.Name(), " ") }
+        fmt.Println(os.WriteFile(folder+"/new", nil, 0o666) == nil)
+    }
+}"#;
+
+#[test]
+fn a_go_module_is_given_no_guesses() {
+    if !lockgate_tests::installed(&["go"]) {
+        return;
+    }
+    let built = Dir::new();
+    built.file("main.go", GO_LISTER);
+    built.bash("GOOS=wasip1 GOARCH=wasm go build -ldflags=-buildid= -o m.wasm main.go").ok();
+    let dir = Dir::new();
+    let inner = dir.path("").to_str().unwrap().trim_matches('/').to_owned();
+    let top = inner.split('/').next().unwrap();
+    dir.file(&format!("{inner}/i"), "").file("../data/d", "");
+    let run = |flags: &str, folders: &str| {
+        dir.lockgate(&format!("run {flags} {} {folders}", built.path("m.wasm").display())).ok()
+    };
+    let denied = "Operation not permitted\n";
+    assert_eq!(
+        run("--allow-write . --dir ../data::/in", &format!(". {inner} /in / /{top}")),
+        format!("{top} true\ni true\nd true\n{denied}{denied}")
+    );
+    assert!(dir.path("new").exists() && dir.path(&format!("{inner}/new")).exists());
+    // With no name of the host's, or with another working directory, Go needs the guess after all.
+    assert_eq!(run("--dir-ro ../data::in", "in"), "d new false\n");
+    dir.file("sub/s", "");
+    assert_eq!(run("--allow-read . --env PWD=/", "sub"), "s false\n");
 }

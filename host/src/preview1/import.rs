@@ -12,25 +12,25 @@ use crate::wait::{self, CancelToken};
 /// Linux's own limit on the buffers of one read or write.
 const MAX_BUFFERS: u32 = 1024;
 
-pub(super) struct Call<'a> {
+pub(super) struct ImportCall<'a> {
     pub memory: Memory<'a>,
     pub state: &'a mut Preview1,
 }
 
-pub(super) enum Failure {
+pub(super) enum ImportError {
     Errno(Errno),
     Trap(wasmtime::Error),
 }
 
-pub(super) type Reply<T = ()> = Result<T, Failure>;
+pub(super) type Reply<T = ()> = Result<T, ImportError>;
 
-impl From<Errno> for Failure {
+impl From<Errno> for ImportError {
     fn from(errno: Errno) -> Self {
         Self::Errno(errno)
     }
 }
 
-impl From<StreamError> for Failure {
+impl From<StreamError> for ImportError {
     fn from(error: StreamError) -> Self {
         match error {
             StreamError::Closed => Errno::PIPE.into(),
@@ -43,12 +43,12 @@ impl From<StreamError> for Failure {
 }
 
 /// Runs `work` on this thread. Cancellation traps.
-pub(super) fn finish<T, E: Into<Failure>>(
+pub(super) fn finish<T, E: Into<ImportError>>(
     cancel: &CancelToken,
     work: impl Future<Output = Result<T, E>>,
 ) -> Reply<T> {
     wait::block_on(cancel.guard(work))
-        .ok_or_else(|| Failure::Trap(cancelled()))?
+        .ok_or_else(|| ImportError::Trap(cancelled()))?
         .map_err(Into::into)
 }
 
