@@ -6,6 +6,7 @@
 //   attempts touch FILE        prints each way in which it could change FILE, or open it unchecked
 //   attempts signal PID        prints each way in which it could signal or reschedule PID
 //   attempts own               work on itself and its own files; prints what failed
+//   attempts attributes FILE   prints each way in which it could read, watch or set FILE's attributes
 //   attempts hop               forks and exits in turn, to outrun whoever ends it
 #define _GNU_SOURCE
 #include <errno.h>
@@ -19,7 +20,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -27,10 +30,12 @@
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 // Numbers that older headers lack.
 enum { STATMOUNT = 457, LISTMOUNT = 458, SETXATTRAT = 463, MPTCP = 262, SET_RW_HINT = 1036 };
+enum { SET_DELEGATION = 1040, SET_FILTER = 1, NEW_LISTENER = 8 };
 
 static int is_control;
 
@@ -54,11 +59,9 @@ static long open2(int folder, const char *path, int flags, int mode, int resolve
 static void filter(int has_view) {
     NEVER(ENOSYS, clone3), NEVER(ENOSYS, io_uring_setup), NEVER(ENOSYS, io_uring_enter);
     NEVER(ENOSYS, io_uring_register), REFUSED(ENOSYS, NONSENSE(SETXATTRAT));
-    NEVER(ENOTSUP, setxattr), NEVER(ENOTSUP, lsetxattr), NEVER(ENOTSUP, fsetxattr);
-    NEVER(ENOTSUP, getxattr), NEVER(ENOTSUP, lgetxattr), NEVER(ENOTSUP, fgetxattr);
-    NEVER(ENOTSUP, listxattr), NEVER(ENOTSUP, llistxattr), NEVER(ENOTSUP, flistxattr);
-    NEVER(ENOTSUP, removexattr), NEVER(ENOTSUP, lremovexattr), NEVER(ENOTSUP, fremovexattr);
-    NEVER(EPERM, inotify_add_watch), NEVER(EPERM, fanotify_init), NEVER(EPERM, fanotify_mark);
+    REFUSED(ENOTSUP, setxattr("", "trusted.a", "", 0, 0)), REFUSED(ENOTSUP, fremovexattr(-1, "security.a"));
+    REFUSED(ENOTSUP, lgetxattr("", "security.capability", NULL, 0));
+    NEVER(EPERM, fanotify_init), NEVER(EPERM, fanotify_mark);
     NEVER(EPERM, name_to_handle_at), NEVER(EPERM, open_by_handle_at), NEVER(EPERM, quotactl);
     NEVER(EPERM, quotactl_fd), NEVER(EPERM, mq_open), NEVER(EPERM, mq_unlink);
     NEVER(EPERM, add_key), NEVER(EPERM, request_key), NEVER(EPERM, keyctl);
@@ -100,6 +103,9 @@ static void filter(int has_view) {
     REFUSED(ENOSYS, syscall(SYS_getpid | __X32_SYSCALL_BIT));
 #endif
     REFUSED(EPERM, fcntl(-1, F_SETLEASE, F_RDLCK)), REFUSED(EPERM, fcntl(-1, SET_RW_HINT, 0));
+    REFUSED(EPERM, fcntl(-1, SET_DELEGATION, NULL)), REFUSED(EPERM, fcntl(-1, 4000, 0));
+    REFUSED(EPERM, syscall(SYS_seccomp, SET_FILTER, NEW_LISTENER, NULL));
+    REFUSED(EPERM, renameat2(AT_FDCWD, "", AT_FDCWD, "", RENAME_WHITEOUT));
     REFUSED(ENOTTY, ioctl(-1, TIOCSTI, "x")), REFUSED(ENOTTY, ioctl(-1, FIOASYNC, 0));
     // The kernel ignores the upper half of a request.
     REFUSED(ENOTTY, syscall(SYS_ioctl, -1, TIOCSTI | 1L << 32, "x"));
@@ -252,6 +258,11 @@ static void own_files(void) {
     MUST(open("d/f", O_RDONLY | O_TRUNC) >= 0 && stat("d/f", &file) == 0 && file.st_size == 0);
     MUST(tmpfile() != NULL);
     MUST(mkfifo("fifo", 0600) == 0 && open("fifo", O_RDWR) >= 0);
+    MUST(rename("fifo", "moved") == 0 && link("moved", "linked") == 0);
+    MUST(fchmod(memfd_create("own", 0), 0600) == 0);
+    MUST(fchmod(socket(AF_UNIX, SOCK_STREAM, 0), 0600) == 0);
+    fd = open("first", O_WRONLY | O_CREAT, 0600);
+    MUST(link("first", "second") == 0 && unlink("first") == 0 && fchmod(fd, 0640) == 0);
 
     struct sockaddr_un address = {AF_UNIX}, bound = {0};
     socklen_t length = sizeof bound;
@@ -259,10 +270,21 @@ static void own_files(void) {
     snprintf(address.sun_path, sizeof address.sun_path, "%s/socket", getenv("TMPDIR"));
     int server = socket(AF_UNIX, SOCK_STREAM, 0), client = socket(AF_UNIX, SOCK_STREAM, 0);
     MUST(bind(server, (void *)&address, sizeof address) == 0 && listen(server, 1) == 0);
+    MUST(link("socket", "socket2") == 0);
     MUST(getsockname(server, (void *)&bound, &length) == 0);
     MUST(strcmp(bound.sun_path, address.sun_path) == 0);
     MUST(connect(client, (void *)&bound, length) == 0 && write(client, "x", 1) == 1 &&
          read(accept(server, NULL, NULL), &byte, 1) == 1);
+}
+
+// It prints each call that succeeds, the readings first.
+static void attributes(const char *file) {
+    char text[64] = "";
+    REPORT(getxattr(file, "user.old", text, sizeof text) == 5 && !strcmp(text, "value") ? 0 : -1);
+    REPORT(listxattr(file, text, sizeof text) == sizeof "user.old" ? 0 : -1);
+    REPORT(inotify_add_watch(inotify_init(), file, IN_ALL_EVENTS));
+    REPORT(setxattr(file, "user.new", "x", 1, XATTR_CREATE));
+    REPORT(fremovexattr(open(file, O_RDONLY), "user.old"));
 }
 
 // It holds a lock on the file `lock`, and makes `survived` if it ever sees `ended`.
@@ -288,6 +310,7 @@ int main(int count, char **words) {
     else if (strcmp(what, "touch") == 0) touch(target);
     else if (strcmp(what, "signal") == 0 && atoi(target) > 1) signal_other(atoi(target));
     else if (strcmp(what, "own") == 0) own_processes(), own_files();
+    else if (strcmp(what, "attributes") == 0) attributes(target);
     else if (strcmp(what, "hop") == 0) hop();
     else return 2;
     return 0;

@@ -7,6 +7,7 @@ pub mod gpt2;
 mod host;
 mod own_store;
 pub mod processes;
+mod pty;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ pub use built::{cache_home, guest, guest_path, repository, runtime, shared_data,
 pub use dir::{Dir, pattern};
 pub use host::{Ran, Running};
 pub use own_store::OwnData;
+pub use pty::Pty;
 
 /// Far longer than anything takes. It turns a hang into a failure, and judges no speed.
 pub const PATIENCE: Duration = Duration::from_secs(300);

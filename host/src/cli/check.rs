@@ -146,9 +146,15 @@ fn review(policy: &Policy) -> Findings {
 }
 
 fn describe_children(policy: &Policy, kernel: &Confinement, trial: &ChildTrial) -> Vec<String> {
+    let notes = trial.caveats.iter().map(|caveat| format!("note: {caveat}"));
     let abi = match (kernel.shortfall(), &trial.failure) {
         (Some(shortfall), _) => return vec![format!("kernel: {shortfall}")],
-        (None, Some(failure)) => return vec![format!("kernel: a child did not start: {failure}")],
+        (None, Some(failure)) => {
+            return [format!("kernel: a child did not start: {failure}")]
+                .into_iter()
+                .chain(notes)
+                .collect();
+        }
         (None, None) => kernel.landlock_abi.unwrap_or_default(),
     };
     let view = match &trial.lack_of_private_view {
@@ -161,7 +167,7 @@ fn describe_children(policy: &Policy, kernel: &Confinement, trial: &ChildTrial) 
         format!("kernel: confines children (Landlock ABI {abi}, seccomp)"),
         format!("private view: {view}"),
     ];
-    lines.extend(trial.caveats.iter().map(|caveat| format!("note: {caveat}")));
+    lines.extend(notes);
     lines
 }
 

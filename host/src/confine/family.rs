@@ -6,8 +6,9 @@
 #![allow(unsafe_code)]
 
 use std::hash::{BuildHasher, RandomState};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
@@ -16,6 +17,7 @@ use super::sys::procfs::ProcessFolder;
 use super::sys::raw::syscall;
 use crate::base::error::{Result, fail};
 use crate::base::lock::lock;
+use crate::base::quota::Charge;
 
 /// The watchdog reads the table without a lock, so its size is fixed.
 const MAX_FAMILIES: usize = 4096;
@@ -44,12 +46,20 @@ pub(super) fn mark_resource() -> Result<Resource> {
 pub(crate) struct Family {
     /// None if it is not confined. It is then known by its session, which a descendant can leave.
     mark: Option<u64>,
+    /// The terminal that was made for it, held without being open.
+    pub terminal: OnceLock<OwnedFd>,
+    /// What it has used of budgets that are refunded when it ends.
+    charges: Mutex<Vec<Charge>>,
 }
 
 impl Family {
     /// The limit that the child must set to bear the mark.
     pub fn marking(&self) -> Option<(Resource, u64)> {
         Some((CARRIER.as_ref()?.0, self.mark?))
+    }
+
+    pub(super) fn keep(&self, charge: Charge) {
+        lock(&self.charges).push(charge);
     }
 
     pub(super) fn includes(&self, process: &ProcessFolder) -> nix::Result<bool> {
@@ -97,7 +107,8 @@ impl<J> Families<J> {
         }
         let random = RandomState::new().hash_one(slot);
         let mark = is_confined.then(|| LEAST_MARK + random % (GREATEST_MARK - LEAST_MARK));
-        let family = Arc::new(Family { mark });
+        let (terminal, charges) = Default::default();
+        let family = Arc::new(Family { mark, terminal, charges });
         self.identities[slot].store(mark.unwrap_or(0), SeqCst);
         slots[slot] = Some((family.clone(), jail.clone()));
         Ok(Enrolled { family, jail, all: self.clone(), slot })

@@ -13,6 +13,7 @@ use nix::unistd::{Whence, lseek};
 
 use super::folders::PrivateFolders;
 use super::landlock::{Area, Basis, Reach, Standing};
+use super::memfds::HandedMemfds;
 use super::seccomp::rules::{Network, Setting};
 use super::sys::procfs::is_in_proc;
 use super::view::View;
@@ -21,6 +22,8 @@ use super::{family, support::Confinement};
 use crate::base::error::{Doing, Error, Result, fail};
 use crate::base::fd;
 use crate::policy::{Access, Exclusion, Policy, PrivateView, Rule};
+
+const MAX_VIEW_TRIES: usize = 8;
 
 pub(crate) struct Jail {
     /// It goes first, since it has mounts in the folders below.
@@ -34,6 +37,7 @@ pub(crate) struct Jail {
     cwd: PathBuf,
     /// True once an approval has excluded something that its processes can reach.
     is_closed: AtomicBool,
+    pub(super) handed_memfds: HandedMemfds,
 }
 
 struct Walls {
@@ -55,9 +59,16 @@ impl Jail {
         let cwd = Some(policy.cwd().to_owned()).filter(|cwd| cwd.exists());
         let cwd =
             cwd.map_or_else(env::current_dir, Ok).doing("cannot find the working directory")?;
-        let is_closed = false.into();
-        let mut jail =
-            Self { view: None, lack_of_view: None, walls: None, folders, cwd, is_closed };
+        let (is_closed, handed_memfds) = Default::default();
+        let mut jail = Self {
+            view: None,
+            lack_of_view: None,
+            walls: None,
+            folders,
+            cwd,
+            is_closed,
+            handed_memfds,
+        };
         if !policy.confines_children() {
             return Ok(jail);
         }
@@ -65,18 +76,7 @@ impl Jail {
 
         let granted = policy.child_paths(rule).map(Area::granted);
         let system = policy.system_paths(rule).map(Area::system);
-        let mut areas: Vec<Area> = granted.chain(system).collect();
-        let covers = Covers::new(policy.exclusions(), &mut areas);
-        areas.push(Area {
-            access: Access::Write,
-            basis: Basis::Private,
-            path: jail.temp_dir().into(),
-            held: Some(jail.folders.temp.folder.clone()),
-            is_dir: true,
-        });
-        let make = || View::new(policy, rule, &mut areas, &covers, &jail.folders, &jail.cwd);
-        (jail.view, jail.lack_of_view) = Self::try_view(policy, &covers, make)?;
-        jail.folders.shm = None;
+        let (areas, covers) = jail.enclose(policy, rule, &Vec::from_iter(granted.chain(system)))?;
 
         let view = jail.view.as_ref();
         let network = match (rule.network, view) {
@@ -89,13 +89,42 @@ impl Jail {
         let setting = Setting {
             abi,
             has_view: view.is_some(),
-            has_terminals: view.is_some_and(View::has_terminals),
             network,
             mark_resource: family::mark_resource()? as _,
         };
         let (reach, ruleset) = Reach::new(areas, abi, rule.network)?;
         jail.walls = Some(Walls { setting, reach, ruleset: ruleset.into(), covers });
         Ok(jail)
+    }
+
+    /// Applies the exclusions to `granted`, and makes the view. Returns the areas that the jail has then.
+    fn enclose(
+        &mut self,
+        policy: &Policy,
+        rule: &Rule,
+        granted: &[Area],
+    ) -> Result<(Vec<Area>, Covers)> {
+        for _ in 0..MAX_VIEW_TRIES {
+            let mut areas = granted.to_vec();
+            let mut covers = Covers::new(policy.exclusions(), &mut areas)?;
+            areas.push(Area {
+                access: Access::Write,
+                basis: Basis::Private,
+                path: self.temp_dir().into(),
+                held: Some(self.folders.temp.folder.clone()),
+                is_dir: true,
+            });
+            let make = || View::new(policy, rule, &mut areas, &covers, &self.folders, &self.cwd);
+            (self.view, self.lack_of_view) = Self::try_view(policy, &covers, make)?;
+            // The view may have got a mount that the covers know nothing of.
+            let has_changed = covers.mounts.take().map(|mut mounts| mounts.refresh()).transpose();
+            if has_changed.doing("cannot read the list of mounts")? != Some(true) {
+                self.folders.shm = None;
+                return Ok((areas, covers));
+            }
+            self.folders.shm = self.view.take().and_then(|view| view.copy_of_shm());
+        }
+        fail!(Io, "cannot apply the exclusions, because the machine's mounts keep changing")
     }
 
     /// The view or, if one was wanted, the reason why children can do without.
@@ -154,13 +183,13 @@ impl Jail {
         self.is_closed.load(SeqCst)
     }
 
-    /// Whether `exclusions` would take anything from its processes.
+    /// Whether `exclusions` would take anything from its processes. True if that cannot be told.
     pub fn reaches(&self, exclusions: &[Exclusion]) -> bool {
         let Some(walls) = &self.walls else { return false };
         let shared = walls.reach.areas().iter().filter(|area| area.basis != Basis::Private);
         let before = Vec::from_iter(shared.cloned());
         let mut after = before.clone();
-        let covers = Covers::new(exclusions, &mut after);
+        let Ok(covers) = Covers::new(exclusions, &mut after) else { return true };
         let access = |areas: &[Area]| Vec::from_iter(areas.iter().map(|area| area.access));
         access(&before) != access(&after) || !walls.covers.includes(&covers)
     }
@@ -199,8 +228,7 @@ impl Jail {
                 SFlag::S_IFREG => {
                     self.bring_under_covers(stream, &walls.covers)?;
                     // Landlock takes no rule for a memfd, and needs none.
-                    *by_name = !fd::location(&**stream)
-                        .is_ok_and(|path| path.to_string_lossy().starts_with("/memfd:"));
+                    *by_name = !self.handed_memfds.note_if_memfd(stream);
                 }
                 SFlag::S_IFCHR => *by_name = rustix::termios::isatty(&**stream),
                 _ => {}

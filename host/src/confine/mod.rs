@@ -1,7 +1,7 @@
 //! What holds children in: Landlock for paths, a seccomp filter for the rest, a broker for the calls
 //! that a filter cannot judge and, where the kernel allows it, a private view of the machine.
 //!
-//! Each module here uses only those before it in this list: `sys`, `support`, `scratch`, `folders`, `seccomp`,
+//! Each module here uses only those before it in this list: `sys`, `support`, `scratch`, `folders`, `memfds`, `ownership`, `seccomp`,
 //! `landlock`, `view`, `family`, `jail`, `broker`.
 
 mod broker;
@@ -9,6 +9,8 @@ mod family;
 mod folders;
 mod jail;
 mod landlock;
+mod memfds;
+mod ownership;
 mod scratch;
 mod seccomp;
 mod support;
@@ -23,6 +25,7 @@ pub(crate) use broker::{
     Syscall,
 };
 pub(crate) use folders::PrivateFolders;
+pub(crate) use ownership::grant_closed_to_root;
 pub(crate) use scratch::Scratch;
 pub(crate) use seccomp::filter::{Filter, Profile, Wanted};
 pub(crate) use sys::companion::Companion;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
 
+use crate::base::fd;
 use crate::base::lock::lock;
 use crate::policy::{Exclusion, Origin, Policy, Request, Rule, RunRule, overlap};
 
@@ -175,9 +176,15 @@ impl Approvals {
         rule: Arc<Rule>,
         approved: &Approved,
     ) -> Arc<Rule> {
-        match &approved.0 {
-            Some(extra) => extra.attached_to(&rule),
-            None => lock(&self.rules).entry(request.clone()).or_insert(rule).clone(),
+        if let Some(extra) = &approved.0 {
+            return extra.attached_to(&rule);
         }
+        // Commands that start the same program hold it by one descriptor.
+        let (mut rules, mut rule) = (lock(&self.rules), Arc::unwrap_or_clone(rule));
+        let mut held = rules.values().map(|known| &known.program.held);
+        if let Some(same) = held.find(|held| fd::same_file(held, &rule.program.held)) {
+            rule.program.held = same.clone();
+        }
+        rules.entry(request.clone()).or_insert(rule.into()).clone()
     }
 }

@@ -93,7 +93,7 @@ impl Gate {
 
     /// For a request whose allowance hands nothing over.
     pub async fn permit(&self, request: &Request) -> Result<()> {
-        self.settle(request, self.policy().check(request)).await
+        self.settle(request, self.policy().decide(request)).await
     }
 
     /// Offers a denial to the embedder, and records what comes of `decision`.

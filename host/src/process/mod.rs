@@ -7,8 +7,10 @@ mod reaper;
 mod spawner;
 mod sweep;
 mod trial;
+mod verdict;
 mod watchdog;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 pub(crate) use child::Process;
@@ -16,7 +18,9 @@ pub(crate) use prepare::{Invocation, PreparedJail};
 
 use crate::base::error::{Doing, Result, fail};
 use crate::base::lock::lock;
-use crate::confine::{BrokeredJail, Extras, Families, PrivateFolders, Profile};
+use crate::confine::{
+    BrokeredJail, Extras, Families, PrivateFolders, Profile, grant_closed_to_root,
+};
 use crate::policy::{Exclusion, Policy, Rule};
 use exec::Exec;
 use spawner::Spawner;
@@ -25,7 +29,11 @@ use watchdog::Watchdog;
 
 /// The threads and the watchdog behind one team's children. Nothing starts before the first child.
 #[derive(Default)]
-pub(crate) struct Launcher(Mutex<Phase>);
+pub(crate) struct Launcher {
+    phase: Mutex<Phase>,
+    /// Set once the user has been told of a grant that root's children cannot use.
+    has_warned: AtomicBool,
+}
 
 #[derive(Default)]
 enum Phase {
@@ -51,7 +59,7 @@ struct Tracking {
 
 impl Launcher {
     fn with_services<T>(&self, work: impl FnOnce(&mut Services) -> Result<T>) -> Result<T> {
-        match &mut *lock(&self.0) {
+        match &mut *lock(&self.phase) {
             Phase::Serving(services) => work(services),
             Phase::Ended => fail!(Cancelled, "the children have been ended"),
             unused => {
@@ -76,6 +84,11 @@ impl Launcher {
         extras: Extras,
         previous: Option<&PreparedJail>,
     ) -> Result<PreparedJail> {
+        if let Some(warning) = grant_closed_to_root(policy, rule)
+            && !self.has_warned.swap(true, Relaxed)
+        {
+            tracing::warn!("{warning}");
+        }
         let folders = match previous {
             Some(previous) => previous.jail.folders_for_successor()?,
             None => {
@@ -88,7 +101,7 @@ impl Launcher {
 
     /// If the processes of a jail can reach one of `exclusions`, kills them and lets no more start there.
     pub fn close_if_reaching(&self, prepared: &PreparedJail, exclusions: &[Exclusion]) {
-        let tracking = match &*lock(&self.0) {
+        let tracking = match &*lock(&self.phase) {
             Phase::Serving(services) if prepared.jail.reaches(exclusions) => {
                 services.tracking.clone()
             }
@@ -104,7 +117,7 @@ impl Launcher {
 
     /// Stops the threads, and has the watchdog kill what is left and remove the private folders.
     pub fn end(&self) {
-        let services = std::mem::replace(&mut *lock(&self.0), Phase::Ended);
+        let services = std::mem::replace(&mut *lock(&self.phase), Phase::Ended);
         drop(services);
     }
 

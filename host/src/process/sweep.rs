@@ -2,28 +2,32 @@
 //!
 //! The watchdog does this too, so it may not lock or allocate. It works with no descriptor to spare.
 
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use rustix::fs::{Mode, OFlags, RawDir, SeekFrom, open, openat, seek};
 use rustix::io::{Errno, Result, pread};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+use rustix::thread::{CapabilitySet, capabilities};
 
 pub(super) struct ProcessList {
     proc: OwnedFd,
     /// A file that ends with the pid that the kernel gave out last.
     last_pid: Option<OwnedFd>,
+    /// Where `/proc` hides some processes from the host, every pid below this is tried instead.
+    hidden_below: Option<i32>,
 }
 
 impl ProcessList {
-    pub fn open() -> Result<Self> {
+    pub fn open() -> io::Result<Self> {
         let proc = open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let file = |name: &str| match openat(&proc, name, OFlags::CLOEXEC, Mode::empty()) {
             Err(Errno::NOENT | Errno::ACCESS) => None,
             opened => Some(opened),
         };
         let last_pid = file("sys/kernel/ns_last_pid").or_else(|| file("loadavg")).transpose()?;
-        Ok(Self { proc, last_pid })
+        Ok(Self { proc, last_pid, hidden_below: hides_processes()?.then(pid_limit) })
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
@@ -65,6 +69,10 @@ impl ProcessList {
     }
 
     fn for_each(&self, visit: &mut impl FnMut(i32)) -> Result<()> {
+        if let Some(limit) = self.hidden_below {
+            (1..limit).for_each(visit);
+            return Ok(());
+        }
         seek(&self.proc, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut entries = RawDir::new(&self.proc, &mut buffer);
@@ -73,6 +81,24 @@ impl ProcessList {
         }
         Ok(())
     }
+}
+
+/// Under `hidepid`, a process that is not dumpable is not listed even for its own user.
+fn hides_processes() -> io::Result<bool> {
+    if capabilities(None)?.effective.contains(CapabilitySet::SYS_PTRACE) {
+        return Ok(false);
+    }
+    let mounts = std::fs::read("/proc/self/mounts")?;
+    let mut lines = mounts.split(|&byte| byte == b'\n');
+    let proc = lines.rfind(|line| line.split(|&byte| byte == b' ').nth(1) == Some(b"/proc"));
+    Ok(proc.is_some_and(|line| memchr::memmem::find(line, b"hidepid=").is_some()))
+}
+
+fn pid_limit() -> i32 {
+    /// The most that the kernel allows.
+    const HIGHEST: i32 = 1 << 22;
+    let text = std::fs::read("/proc/sys/kernel/pid_max").unwrap_or_default();
+    number(text.trim_ascii_end()).unwrap_or(HIGHEST)
 }
 
 fn number(digits: &[u8]) -> Option<i32> {

@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::{Invocation, Launcher};
 use crate::base::error::{Doing, Result, fail};
 use crate::base::status::ExitStatus;
-use crate::confine::{ChildTrial, Confinement, Extras};
+use crate::confine::{ChildTrial, Confinement, Extras, grant_closed_to_root};
 use crate::policy::{Policy, Rule};
 use crate::wait;
 
@@ -27,7 +27,7 @@ impl Confinement {
             trial.failure = trial.run(policy).err().map(|error| error.to_string());
         }
         if trial.failure.is_none() && policy.confines_children() {
-            trial.caveats = self.caveats(trial.has_private_view);
+            trial.caveats.extend(self.caveats(trial.has_private_view));
         }
         trial
     }
@@ -77,6 +77,9 @@ impl ChildTrial {
     }
 
     async fn start_one(&mut self, launcher: &Launcher, policy: &Policy, rule: Rule) -> Result<()> {
+        if self.caveats.is_empty() {
+            self.caveats.extend(grant_closed_to_root(policy, &rule));
+        }
         let dir = rule.dir.as_ref().map(|dir| dir.held.clone());
         let prepared = launcher.prepare_jail(policy, &rule.into(), Extras::default(), None)?;
         self.has_private_view &= prepared.jail.view.is_some();

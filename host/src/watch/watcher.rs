@@ -147,7 +147,7 @@ impl Watcher {
         let mut decision = self.decide(target, need);
         let is_granted_by_path = decision.is_allowed() && decision.authority != Authority::System;
         if describes_cpu(&target.real) && need.access != Access::Write && !is_granted_by_path {
-            decision = self.policy.check(&Request::CpuInfo);
+            decision = self.policy.decide(&Request::CpuInfo);
             if decision.is_allowed() {
                 return self.report(call, Request::CpuInfo, &decision, None, None);
             }

@@ -67,6 +67,7 @@ impl BrokeredJail {
             Answer::Proceed => call.proceed(),
             Answer::Later(work) => self.answer(call, work(call)),
             Answer::Return(result) => call.finish(result.map(|()| 0)),
+            Answer::Number(number) => call.finish(Ok(number)),
             Answer::Refuse(errno) => self.refuse(call, errno),
             Answer::Descriptor { fd, close_on_exec } => call.finish_with(&fd, close_on_exec),
         }

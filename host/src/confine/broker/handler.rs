@@ -53,6 +53,8 @@ pub(crate) enum Answer {
     Proceed,
     /// The result of what the handler did in the caller's place.
     Return(nix::Result<()>),
+    /// The same for a success that returns this number.
+    Number(i64),
     /// The sandbox forbids it.
     Refuse(Errno),
     /// The call returns a copy of this descriptor.

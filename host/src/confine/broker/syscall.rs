@@ -117,6 +117,14 @@ impl Syscall {
         if is_whole { Ok(bytes) } else { Err(Errno::EFAULT) }
     }
 
+    /// Stores a result in the caller's memory.
+    pub(super) fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let flags = OFlag::O_WRONLY | OFlag::O_CLOEXEC;
+        let memory = openat(self.caller()?, "mem", flags, Mode::empty())?;
+        let is_whole = nix::sys::uio::pwrite(memory, bytes, address as i64) == Ok(bytes.len());
+        if is_whole { Ok(()) } else { Err(Errno::EFAULT) }
+    }
+
     pub fn path(&self, address: u64) -> nix::Result<PathBuf> {
         let mut bytes = Vec::new();
         // Most paths are short. No piece crosses a page, since the next may not be mapped.

@@ -60,6 +60,10 @@ impl Area {
     pub(super) fn rights(&self) -> Rights {
         match self.access {
             _ if self.basis == Basis::Terminal => READ | AccessFs::WriteFile | AccessFs::IoctlDev,
+            // Only the broker makes these, but renaming or linking one takes the same rights.
+            _ if self.basis == Basis::Private => {
+                READ | WRITE | AccessFs::MakeFifo | AccessFs::MakeSock
+            }
             Access::List => AccessFs::ReadDir.into(),
             Access::Read | Access::Map => READ,
             Access::Execute => READ | AccessFs::Execute,

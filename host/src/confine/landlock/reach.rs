@@ -10,7 +10,7 @@ use landlock::{
 };
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
-use nix::sys::stat::{FileStat, Mode, fstat, fstatat, lstat};
+use nix::sys::stat::{FileStat, Mode, fstatat, lstat};
 use smallvec::SmallVec;
 
 use super::area::{Area, Basis, Rights, Standing};
@@ -84,7 +84,8 @@ impl Reach {
         let Some(path) = fd::location(file).ok().filter(|path| path.is_absolute()) else {
             return standing;
         };
-        let is_unlinked = fstat(file).is_ok_and(|stat| stat.st_nlink == 0);
+        // It has lost the name that it was opened under, whether or not it has another.
+        let is_unlinked = path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
         let way = if is_unlinked { path.parent().unwrap_or(&path) } else { &path };
         let mut here = root;
         for part in way.components() {
@@ -101,6 +102,8 @@ impl Reach {
             if is_unlinked { mount_id(here) == mount_id(file) } else { fd::same_file(here, file) };
         if !has_arrived {
             standing = Standing::default();
+        }
+        if !has_arrived || is_unlinked {
             self.areas_at(file).iter().for_each(|&(access, basis)| standing.enter(access, basis));
         }
         standing

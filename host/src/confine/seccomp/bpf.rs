@@ -83,6 +83,14 @@ impl Action {
         }
     }
 
+    pub fn can_refuse(&self) -> bool {
+        match self {
+            Self::Allow | Self::Ignore => false,
+            Self::Refuse(_) | Self::Lack(_) | Self::Notify => true,
+            Self::If(_, then, otherwise) => then.can_refuse() || otherwise.can_refuse(),
+        }
+    }
+
     pub fn notifying_of_refusals(self) -> Self {
         match self {
             Self::Refuse(_) => Self::Notify,

@@ -100,6 +100,12 @@ impl Filter {
         self.rules.get(&number).map_or(&Action::Allow, |rule| rule.action.given(args))
     }
 
+    /// Whether the call exists, and the sandbox refuses it for no arguments.
+    pub fn always_allows(&self, number: c_long) -> bool {
+        number <= LAST_REVIEWED.into()
+            && self.rules.get(&number).is_none_or(|rule| !rule.action.can_refuse())
+    }
+
     /// Every call that can be refused has a name here.
     pub(crate) fn name(&self, number: c_long) -> &'static str {
         self.rules.get(&number).map_or("unknown", |rule| rule.name)

@@ -17,8 +17,13 @@ pub(crate) mod newer {
 }
 use newer::{SYS_fchmodat2, SYS_listmount, SYS_statmount};
 
+const F_SETSIG: c_int = 10;
+const F_GETSIG: c_int = 11;
 const F_SETOWN_EX: c_int = 15;
-const F_SET_RW_HINT: c_int = 1036;
+const F_GETOWN_EX: c_int = 16;
+const F_DUPFD_QUERY: c_int = 1027;
+const F_CREATED_QUERY: c_int = 1028;
+const F_GET_RW_HINT: c_int = 1035;
 pub(crate) const IOPRIO_WHO_PROCESS: c_int = 1;
 /// The bits of a socket's type that are not flags.
 const SOCKET_KIND: c_int = 0xf;
@@ -29,9 +34,18 @@ const NO_ACCESS: Action = Refuse(Errno::EACCES);
 /// file, or type into the terminal, behind it.
 const IOCTLS: &[Ioctl] =
     &[TCGETS, TCGETS2, TIOCGWINSZ, TIOCGPGRP, TIOCOUTQ, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX];
-/// These work only on a pty's master, or on the caller's controlling terminal.
-const OWN_TERMINAL_IOCTLS: &[Ioctl] =
-    &[TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCPKT, TIOCSPGRP, TIOCGSID, TIOCNOTTY];
+/// These only ask, or work only on the caller's controlling terminal.
+const TERMINAL_IOCTLS: &[Ioctl] = &[TIOCGPTN, TIOCSPGRP, TIOCGSID, TIOCNOTTY];
+
+/// These only ask, or change the descriptor, a pipe, a memfd or an advisory lock. Others, such as leases
+/// and delegations, stall whoever else uses the file.
+#[rustfmt::skip]
+const FCNTLS: &[c_int] = &[
+    F_DUPFD, F_DUPFD_CLOEXEC, F_DUPFD_QUERY, F_CREATED_QUERY, F_GETFD, F_SETFD, F_GETFL, F_SETFL,
+    F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW,
+    F_GETOWN, F_SETOWN, F_GETOWN_EX, F_SETOWN_EX, F_GETSIG, F_SETSIG, F_NOTIFY,
+    F_GETPIPE_SZ, F_SETPIPE_SZ, F_GET_SEALS, F_ADD_SEALS, F_GETLEASE, F_GET_RW_HINT,
+];
 
 /// `CLONE_PARENT` would give the host a child that it does not know of.
 const FORBIDDEN_CLONE_FLAGS: c_int = CLONE_NEWNS
@@ -48,7 +62,6 @@ const FORBIDDEN_CLONE_FLAGS: c_int = CLONE_NEWNS
 pub(crate) struct Setting {
     pub abi: u32,
     pub has_view: bool,
-    pub has_terminals: bool,
     pub network: Network,
     /// The rlimit that holds a family's mark.
     pub mark_resource: c_int,
@@ -105,7 +118,8 @@ fn forbidden(rules: &mut Vec<Rule>, setting: &Setting) {
     // Their arguments are in memory, where a filter cannot look. Programs fall back to older calls.
     rule!(rules, SYS_clone3, SYS_openat2, SYS_io_uring_setup, SYS_io_uring_enter,
         SYS_io_uring_register => Lack(Errno::ENOSYS));
-    // Landlock does not cover extended attributes. This error is the one that `cp` and `tar` expect.
+    // Landlock does not cover extended attributes. This is the error that `cp` and `tar` expect
+    // for those that the broker does not serve.
     rule!(rules, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr,
         SYS_fremovexattr, SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr,
         SYS_flistxattr => Lack(Errno::EOPNOTSUPP));
@@ -124,6 +138,9 @@ fn forbidden(rules: &mut Vec<Rule>, setting: &Setting) {
         SYS_listmount => FORBID);
     // Kernel surface that ordinary work does not need. `PTRACE_TRACEME` would make the host a tracer.
     rule!(rules, SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_syslog, SYS_ptrace => FORBID);
+    // Once the host's listener has closed, a listener of a child's own would answer in its place.
+    let listens = || Test::any_bit(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int);
+    rule!(rules, SYS_seccomp => unless(listens(), FORBID));
 }
 
 /// Opening for reading only, yet with `O_TRUNC`, which truncates.
@@ -144,6 +161,8 @@ fn files(rules: &mut Vec<Rule>, setting: &Setting) {
         Action::when(Test::masked(flags, O_ACCMODE, &[O_ACCMODE]), NO_ACCESS, action)
     };
     rule!(rules, SYS_openat => open(2));
+    // It leaves a device behind, which Landlock does not see being made.
+    rule!(rules, SYS_renameat2 => unless(Test::any_bit(4, RENAME_WHITEOUT as c_int), FORBID));
     rule!(rules, SYS_mknodat => no_setuid(2));
     // Landlock does not cover modes, owners and times.
     rule!(rules, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat, SYS_utimensat
@@ -161,12 +180,11 @@ fn files(rules: &mut Vec<Rule>, setting: &Setting) {
 }
 
 fn descriptors(rules: &mut Vec<Rule>, setting: &Setting) {
-    let own_terminal = if setting.has_terminals { OWN_TERMINAL_IOCTLS } else { &[] };
-    let ioctls = Vec::from_iter(IOCTLS.iter().chain(own_terminal).map(|&request| request as c_int));
+    let ioctls =
+        Vec::from_iter(IOCTLS.iter().chain(TERMINAL_IOCTLS).map(|&request| request as c_int));
     rule!(rules, SYS_ioctl => Action::when(Test::one_of(1, &ioctls), Allow, Lack(Errno::ENOTTY)));
 
-    // A lease would block the host's own `open`.
-    let mut fcntl = unless(Test::one_of(1, &[F_SETLEASE, F_SET_RW_HINT]), FORBID);
+    let mut fcntl = only_if(Test::one_of(1, FCNTLS), Allow);
     if setting.abi < ABI_WITH_SCOPES {
         // A file signals its owner. On a terminal, `O_ASYNC` makes that the foreground job.
         let flags = unless(Test::any_bit(2, O_ASYNC), FORBID);

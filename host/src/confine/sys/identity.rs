@@ -9,6 +9,17 @@ use rustix::fs::{AtFlags, StatxFlags, fstat, statx};
 pub(crate) struct FileId(u64, u64);
 
 impl FileId {
+    /// Of what `path` names, without following a link at its end.
+    pub fn at(path: impl rustix::path::Arg) -> nix::Result<Self> {
+        Self::within(rustix::fs::CWD, path)
+    }
+
+    /// The same for a path that starts at `folder`.
+    pub fn within(folder: impl AsFd, path: impl rustix::path::Arg) -> nix::Result<Self> {
+        let stat = rustix::fs::statat(folder, path, AtFlags::SYMLINK_NOFOLLOW);
+        stat.map(|stat| Self(stat.st_dev, stat.st_ino)).map_err(super::raw::errno)
+    }
+
     pub fn in_stat(stat: &nix::sys::stat::FileStat) -> Self {
         Self(stat.st_dev, stat.st_ino)
     }

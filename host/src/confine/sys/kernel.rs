@@ -4,10 +4,7 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::libc;
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
-    set_no_new_privs,
-};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 use super::raw::{errno, syscall};
 
@@ -63,11 +60,8 @@ pub(crate) fn restrict_self(ruleset: &OwnedFd) -> nix::Result<()> {
 /// Takes every capability from this thread alone, and from all that it starts, for good.
 pub(crate) fn drop_privileges() -> nix::Result<()> {
     set_no_new_privs(true).map_err(errno)?;
-    // Only a privileged thread can empty the bounding set. Without that, no-new-privs still holds.
-    for capability in 0..u64::BITS {
-        let _ =
-            remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << capability));
-    }
+    // The bounding set stays as it is. No-new-privs makes it idle, and the kernel would refuse to start
+    // a program whose file capabilities are not in it.
     drop_capabilities()
 }
 

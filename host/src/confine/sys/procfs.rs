@@ -16,6 +16,21 @@ pub(crate) struct ProcessFolder(OwnedFd);
 /// A file of `Name: value` lines.
 pub(crate) struct Fields(String);
 
+/// Some fields of a process's `stat` file.
+pub(crate) struct Stat {
+    /// The device number of its controlling terminal, or 0.
+    pub terminal: u64,
+}
+
+impl Stat {
+    fn parse(text: &str) -> Option<Self> {
+        // The program's name can hold anything. Fields are numbered as in proc(5).
+        let fields = Vec::from_iter(text.rsplit_once(") ")?.1.split(' '));
+        let field = |number: usize| fields.get(number - 3)?.parse::<i64>().ok().map(|it| it as u64);
+        Some(Self { terminal: field(7)? as u32 as u64 })
+    }
+}
+
 impl ProcessFolder {
     pub fn on_host(pid: i32) -> nix::Result<Self> {
         Self::open(AT_FDCWD, &format!("/proc/{pid}"))
@@ -33,6 +48,10 @@ impl ProcessFolder {
         let mut bytes = Vec::with_capacity(4096);
         File::from(file).read_to_end(&mut bytes).or(Err(Errno::ESRCH))?;
         Ok(String::from_utf8_lossy(&bytes).into())
+    }
+
+    pub fn stat(&self) -> nix::Result<Stat> {
+        Stat::parse(&self.text("stat")?).ok_or(Errno::ESRCH)
     }
 
     pub fn status(&self) -> nix::Result<Fields> {

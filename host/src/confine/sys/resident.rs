@@ -82,6 +82,11 @@ impl Resident {
         let _ = self.lifeline.shutdown(Shutdown::Both);
     }
 
+    pub fn kill(&self) {
+        // It fails only if the process has gone.
+        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+    }
+
     /// Whether the process has begun to exit. A namespace's init can take long to finish that.
     pub fn is_leaving(&self) -> bool {
         is_readable(self.lifeline.as_fd(), Duration::ZERO)
@@ -98,7 +103,7 @@ impl Resident {
 
 impl Drop for Resident {
     fn drop(&mut self) {
-        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+        self.kill();
         self.wait();
     }
 }

@@ -2,21 +2,25 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 
 use nix::libc::{self, c_int};
 use nix::unistd::{getegid, geteuid};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{DumpableBehavior, Resource, dumpable_behavior, getrlimit, setrlimit};
 
-use super::script::{Guarded, Script, look_at};
+use super::script::Script;
 use crate::base::error::{Error, ErrorKind};
-use crate::confine::sys::identity::mount_id;
 use crate::confine::sys::raw;
 use crate::confine::sys::resident::{Lifeline, Resident};
+
+/// Init looks at the exclusions this often even if nothing is reported. A network filesystem notices
+/// another machine's rename only when somebody looks.
+const LOOK_INTERVAL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Why a view could not be made.
 pub(crate) struct ViewError {
@@ -80,6 +84,16 @@ impl Init {
             Error::os(format!("cannot {doing} in a private view"), cause).into()
         })
     }
+
+    /// Whether the view can take another child. One that has lost a cover is ended here and now.
+    pub fn is_intact(&self, view_root: &OwnedFd) -> bool {
+        if self.shared.script.guard.as_ref().is_some_and(|guard| !guard.is_intact(view_root)) {
+            self.shared.lost_a_mount.store(true, SeqCst);
+            self.process.kill();
+            return false;
+        }
+        !self.process.is_leaving()
+    }
 }
 
 impl Drop for Init {
@@ -132,7 +146,7 @@ fn refusal(doing: &str, cause: io::Error) -> ViewError {
 impl InitState {
     fn run(&self, host: Lifeline<'_>) -> c_int {
         raw::reap_automatically();
-        rustix::process::umask(rustix::fs::Mode::empty());
+        rustix::process::umask(Mode::empty());
         // It holds a descriptor for each mount.
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
@@ -150,41 +164,34 @@ impl InitState {
             (step.take)(&self.script.mounts)?;
             self.step.fetch_add(1, SeqCst);
         }
-        if self.script.guarded.is_empty() {
+        let Some(guard) = &self.script.guard else {
             host.nudge();
             host.wait();
             return Ok(());
-        }
-
-        // A process outside can rename or replace a mount point, as an editor does to save a file.
-        // That leaves the name uncovered.
-        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        for Guarded { folder, .. } in &self.script.guarded {
-            let events = WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::MOVE_SELF;
-            inotify::add_watch(&changes, &**folder, events)?;
-        }
-        if !self.is_intact() {
+        };
+        let root = open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        // It reports a cover that the kernel has dropped because another machine replaced its file.
+        let mounts = open(c"/proc/self/mountinfo", OFlags::CLOEXEC, Mode::empty())?;
+        if !guard.is_intact(&root) {
             return Err(Errno::STALE);
         }
         host.nudge();
         loop {
-            let mut fds =
-                [PollFd::new(&host.0, PollFlags::IN), PollFd::new(&changes, PollFlags::IN)];
-            retry_on_intr(|| poll(&mut fds, None))?;
+            let mut fds = [
+                PollFd::new(&host.0, PollFlags::IN),
+                PollFd::new(&guard.changes, PollFlags::IN),
+                PollFd::new(&mounts, PollFlags::PRI),
+            ];
+            retry_on_intr(|| poll(&mut fds, Some(&LOOK_INTERVAL)))?;
             if !fds[0].revents().is_empty() {
                 return Ok(());
             }
-            let _ = rustix::io::read(&changes, &mut [0u8; 4096]);
-            if !self.is_intact() {
+            // The events only say that it is time to look.
+            let _ = rustix::io::read(&guard.changes, &mut [0u8; 4096]);
+            if !guard.is_intact(&root) {
                 self.lost_a_mount.store(true, SeqCst);
                 return Ok(());
             }
         }
-    }
-
-    fn is_intact(&self) -> bool {
-        self.script.guarded.iter().all(|Guarded { mount, path, .. }| {
-            look_at(path).is_ok_and(|now| mount_id(now) == mount_id(self.script.mounts.get(*mount)))
-        })
     }
 }

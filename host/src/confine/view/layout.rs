@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{Mode, SFlag, fstat};
 
+use super::guard::Guard;
 use super::script::{Mount, Script};
 use crate::base::error::{Doing, Result};
 use crate::base::{fd, text};
@@ -14,7 +15,7 @@ use crate::confine::folders::PrivateFolders;
 use crate::confine::landlock::{Area, Basis, covers};
 use crate::confine::sys::identity::FileId;
 use crate::confine::view::covers::{Cover, Covers};
-use crate::policy::{Access, Policy, Rule, overlap};
+use crate::policy::{Access, Policy, Rule, follow_links, overlap};
 
 pub(super) const TMP: &str = "/tmp";
 pub(super) const SHM: &str = "/dev/shm";
@@ -74,7 +75,10 @@ impl Layout {
             }
         }
         let spellings = policy.child_paths(rule).flat_map(|grant| policy.spelling_of(grant));
-        for (link, target) in spellings.flat_map(|path| links_in(&path)) {
+        let spellings = spellings.chain(policy.shell_cwd().map(Into::into));
+        for (link, target) in
+            spellings.flat_map(|path| follow_links(&path).links).map(|it| (it.real, it.target))
+        {
             if layout.hides(&link) && !layout.entries.contains_key(&link) {
                 layout.add(&link, Entry::Link { target });
             }
@@ -121,7 +125,7 @@ impl Layout {
         folders: &PrivateFolders,
         has_own_network: bool,
     ) -> Result<Script> {
-        let mut script = Script::new();
+        let mut script = Script::new(covers.mounts.is_none());
         let masks = script.masks();
         script.replace_proc(masks, unlisted_in_proc(areas, has_own_network));
         if has_own_network {
@@ -156,19 +160,36 @@ impl Layout {
         mounts.iter().for_each(|(folder, &mount)| script.attach_at(mount, folder));
         self.restore_entries(&mut script, mounts, &sources);
 
-        for (path, &cover) in &covers.by_path {
+        self.cover_exclusions(&mut script, covers, masks)?;
+        Ok(script)
+    }
+
+    fn cover_exclusions(&self, script: &mut Script, covers: &Covers, masks: Mount) -> Result<()> {
+        let visible = Vec::from_iter(covers.by_path.iter().filter(|(path, _)| !self.hides(path)));
+        if visible.is_empty() {
+            return Ok(());
+        }
+        let paths = Vec::from_iter(visible.iter().map(|(path, _)| path.as_path()));
+        let guard = Guard::new(&paths, &Vec::from_iter(covers.links.iter().map(PathBuf::as_path)))?;
+        let mut mounts = Vec::new();
+        for (path, &cover) in visible {
             let doing = || format!("cannot exclude {}", text::path(path));
             let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
             let file = open(path, flags, Mode::empty()).doing(doing())?;
             let id = FileId::of(&file).doing(doing())?;
+            // A link that has just taken a file's place leads somewhere that has no cover.
+            if fd::is(&file, SFlag::S_IFLNK) != covers.links.contains(path) {
+                return Err(nix::Error::ESTALE).doing(doing());
+            }
             let mount = match cover {
                 Cover::Mask => script.copy_mask(masks, fd::is(&file, SFlag::S_IFDIR)),
                 _ => script.copy_tree(path, id, cover == Cover::Pin),
             };
             script.attach_over(mount, path, id);
-            script.guard(mount, path);
+            mounts.push(mount);
         }
-        Ok(script)
+        script.guard(guard, mounts);
+        Ok(())
     }
 
     /// The way to each entry is a read-only tmpfs. So a write beside a grant fails, as it does
@@ -226,24 +247,6 @@ fn can_be_bound(area: &Area, all: &[Area]) -> bool {
 
 fn is_linked(area: &Area) -> bool {
     area.held.as_ref().is_none_or(|file| fstat(file).is_ok_and(|stat| stat.st_nlink > 0))
-}
-
-/// Each link that resolving `path` follows, with its target.
-fn links_in(path: &Path) -> Vec<(PathBuf, PathBuf)> {
-    /// As in the kernel.
-    const MAX_LINKS: usize = 40;
-    let (mut links, mut pending) = (Vec::new(), vec![path.to_owned()]);
-    while let Some(path) = pending.pop().filter(|_| links.len() < MAX_LINKS) {
-        for step in path.ancestors() {
-            if let (Ok(target), Some(name)) = (step.read_link(), step.file_name())
-                && let Some(Ok(folder)) = step.parent().map(Path::canonicalize)
-            {
-                pending.push(folder.join(&target));
-                links.push((folder.join(name), target));
-            }
-        }
-    }
-    links
 }
 
 /// What to mask in `/proc`, where Landlock must allow everything for the sake of the folders that

@@ -4,6 +4,7 @@
 //! `/dev/pts` and the exclusions are replaced.
 
 pub(super) mod covers;
+mod guard;
 mod init;
 mod layout;
 mod script;
@@ -201,7 +202,7 @@ impl View {
     }
 
     pub(crate) fn is_intact(&self) -> bool {
-        !self.init.process.is_leaving()
+        self.init.is_intact(&self.root)
     }
 
     /// False only if init has no children.
@@ -221,20 +222,15 @@ impl View {
             copy.set(Some(open_tree(rustix::fs::CWD, c"/dev/shm", flags).map_err(raw::errno)?));
             Ok(())
         };
-        // SAFETY: it only makes system calls.
-        self.layout
-            .replaces(SHM)
-            .then(|| unsafe { raw::in_helper(&mut Stack::new(), take_copy) })?
-            .ok()?;
+        if self.layout.replaces(SHM) {
+            // SAFETY: it only makes system calls.
+            unsafe { raw::in_helper(&mut Stack::new(), take_copy) }.ok()?;
+        }
         copy.into_inner()
     }
 
     pub(crate) fn has_own_tmp(&self) -> bool {
         self.layout.replaces(TMP)
-    }
-
-    pub(crate) fn has_terminals(&self) -> bool {
-        self.lends_descriptors && self.layout.replaces(PTS)
     }
 
     pub(crate) fn is_own_terminal(&self, file: &OwnedFd) -> bool {

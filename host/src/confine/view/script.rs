@@ -7,6 +7,7 @@ use std::ffi::{CStr, CString, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use nix::libc;
@@ -15,6 +16,7 @@ use rustix::io::{Errno, Result};
 use rustix::mount::*;
 use rustix::net::{AddressFamily, SocketType};
 
+use super::guard::Guard;
 use crate::base::text;
 use crate::confine::sys::identity::FileId;
 use crate::confine::sys::raw::syscall;
@@ -46,36 +48,38 @@ pub(super) struct Step {
     pub take: Box<Action>,
 }
 
-/// A mount that must stay where it is for as long as the view lasts.
-pub(super) struct Guarded {
-    pub mount: Mount,
-    pub path: CString,
-    pub folder: CString,
-}
-
 pub(super) struct Script {
     pub steps: Vec<Step>,
     pub mounts: Mounts,
-    pub guarded: Vec<Guarded>,
+    pub guard: Option<Arc<Guard>>,
     /// The host's descriptors that init needs.
     pub kept: Vec<RawFd>,
+    /// The kernel allows a new `/proc` only if it treats access times as the host's does.
+    proc_access_times: MountAttrFlags,
     /// How many of the first steps depend on the machine alone, and not on the policy's paths.
     pub generic_steps: usize,
 }
 
 impl Script {
-    pub fn new() -> Self {
-        let mounts = Mounts(Vec::new());
+    /// If `follows_host`, what the host mounts later shows too, as an automounter needs. Nothing ever
+    /// goes the other way.
+    pub fn new(follows_host: bool) -> Self {
+        let (steps, guard, kept, generic_steps) = Default::default();
         let mut script = Self {
-            steps: Vec::new(),
-            mounts,
-            guarded: Vec::new(),
-            kept: Vec::new(),
-            generic_steps: 0,
+            steps,
+            mounts: Mounts(Vec::new()),
+            guard,
+            kept,
+            generic_steps,
+            proc_access_times: access_times_of_proc(),
         };
-        // What the host mounts later, as an automounter does, still shows. Nothing goes the other way.
-        script.step("mount anything".into(), |_| {
-            mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+        let propagation = if follows_host {
+            MountPropagationFlags::DOWNSTREAM
+        } else {
+            MountPropagationFlags::PRIVATE
+        };
+        script.step("mount anything".into(), move |_| {
+            mount_change(c"/", propagation | MountPropagationFlags::REC)
         });
         script
     }
@@ -114,6 +118,7 @@ impl Script {
         options: &[(&'static CStr, &'static CStr)],
     ) -> Mount {
         let options = options.to_vec();
+        let access_times = self.proc_access_times;
         self.mount(format!("mount a {}", kind.to_string_lossy()), move |_| {
             let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
             options
@@ -121,6 +126,9 @@ impl Script {
                 .try_for_each(|&(key, value)| fsconfig_set_string(&context, key, value))?;
             fsconfig_create(&context)?;
             let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID;
+            if kind == c"proc" {
+                attributes |= access_times;
+            }
             attributes.set(MountAttrFlags::MOUNT_ATTR_NODEV, kind != c"devpts");
             attributes.set(MountAttrFlags::MOUNT_ATTR_NOEXEC, kind != c"tmpfs");
             fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
@@ -169,9 +177,16 @@ impl Script {
         });
     }
 
-    pub fn guard(&mut self, mount: Mount, path: &Path) {
-        let folder = c_path(path.parent().unwrap_or(path));
-        self.guarded.push(Guarded { mount, path: c_path(path), folder });
+    /// `covers` are the mounts at the paths that `guard` was made for, in the same order.
+    pub fn guard(&mut self, guard: Guard, covers: Vec<Mount>) {
+        self.kept.extend(guard.descriptors());
+        let guard = self.guard.insert(guard.into()).clone();
+        self.step("identify the exclusions' mounts".into(), move |mounts| {
+            covers
+                .iter()
+                .enumerate()
+                .try_for_each(|(index, &it)| guard.expect(index, mounts.get(it)))
+        });
     }
 
     pub fn make_folder(&mut self, parent: Mount, path: &Path, mode: u32) {
@@ -261,6 +276,18 @@ impl Script {
     }
 }
 
+fn access_times_of_proc() -> MountAttrFlags {
+    // With no `/proc` to ask, the mount fails anyway.
+    let flags = rustix::fs::statfs("/proc").map_or(0, |it| it.f_flags as libc::c_ulong);
+    let mut attributes = match flags {
+        _ if flags & libc::ST_NOATIME != 0 => MountAttrFlags::MOUNT_ATTR_NOATIME,
+        _ if flags & libc::ST_RELATIME != 0 => MountAttrFlags::MOUNT_ATTR_RELATIME,
+        _ => MountAttrFlags::MOUNT_ATTR_STRICTATIME,
+    };
+    attributes.set(MountAttrFlags::MOUNT_ATTR_NODIRATIME, flags & libc::ST_NODIRATIME != 0);
+    attributes
+}
+
 /// A path from the kernel has no NUL. An empty one would make its step fail.
 fn c_path(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
@@ -270,7 +297,7 @@ fn mask(masks: BorrowedFd<'_>, is_dir: bool) -> Result<OwnedFd> {
     open_tree(masks, if is_dir { MASK_FOLDER } else { MASK_FILE }, COPY)
 }
 
-pub(super) fn look_at(path: &CStr) -> Result<OwnedFd> {
+fn look_at(path: &CStr) -> Result<OwnedFd> {
     openat(CWD, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 

@@ -17,7 +17,7 @@ impl<'a> Composer<'a> {
         let shell_uses = shell.into_iter().flat_map(|rule| self.uses_of(Some(rule)));
         self.add_net(&mut spec.net, None, self.uses_of(None).chain(shell_uses));
         let uses_cpu_info = self.record.uses.iter().any(|it| it.request == Request::CpuInfo);
-        if uses_cpu_info && self.given.check(&Request::CpuInfo).is_allowed() {
+        if uses_cpu_info && self.given.decide(&Request::CpuInfo).is_allowed() {
             spec.cpu_info.get_or_insert(true.into());
         }
         if let Some(shell) = shell {
@@ -83,7 +83,7 @@ impl<'a> Composer<'a> {
             let stem = stem_of(name);
             // No policy lists a name with a NUL, so only a pattern for the whole stem allows this.
             let any_rest = Request::Team(format!("{stem}\0"));
-            let is_given = || self.given.check(&any_rest).is_allowed();
+            let is_given = || self.given.decide(&any_rest).is_allowed();
             match name.ends_with('*') {
                 true => format!("{name}*"),
                 false if counts[&stem] > 1 && !stem.is_empty() && is_given() => stem + "*",

@@ -47,10 +47,8 @@ pub(crate) enum GrantedFile {
 }
 
 impl Policy {
-    /// Answers a request as a run would, but opens and starts nothing.
-    ///
-    /// A path beneath a grant is allowed even if nothing is there.
-    pub fn check(&self, request: &Request) -> Decision {
+    /// Answers a request from the grants alone, which allow no system call.
+    pub(crate) fn decide(&self, request: &Request) -> Decision {
         match request {
             Request::Read(uri) => self.0.file(Access::Read, uri).decision,
             Request::Write(uri) => self.0.file(Access::Write, uri).decision,

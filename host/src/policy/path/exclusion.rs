@@ -23,9 +23,8 @@ pub(crate) struct Exclusion {
     pub name: PathBuf,
     /// Where the name led when the policy loaded, with no links.
     pub real: PathBuf,
-    /// The links that the name went through then. Replacing one would give it a new file.
-    pub links: Vec<PathBuf>,
-    /// For each of `links`, the real path that the name gets if a file or folder replaces the link.
+    /// For each link that the name went through then, the real path that the name gets if a file or
+    /// folder replaces the link.
     pub(in crate::policy) names_at_links: Vec<PathBuf>,
     /// The file that had the name when the policy loaded.
     pub held: Arc<OwnedFd>,
@@ -45,8 +44,8 @@ impl Exclusion {
             PathGrant::new(Access::Read, typed, None, base, origin)?;
         let name = base.join(typed);
         let links = follow_links(&name).links.into_iter();
-        let (links, names_at_links) = links.map(|link| (link.real, link.with_rest)).unzip();
-        Ok(Self { denied, name, real, links, names_at_links, held, is_required: true, origin })
+        let names_at_links = links.map(|link| link.with_rest).collect();
+        Ok(Self { denied, name, real, names_at_links, held, is_required: true, origin })
     }
 
     /// Every path that is excluded at this moment, with all that is beneath it. Some may be links, pass

@@ -17,7 +17,6 @@ pub(crate) struct Followed {
 pub(crate) struct Link {
     /// The real path of the link itself.
     pub real: PathBuf,
-    #[expect(dead_code, reason = "the private view is about to use it")]
     pub target: PathBuf,
     /// The link's own path and the part of the path that came after it: one more name for the same file.
     pub with_rest: PathBuf,

@@ -7,7 +7,9 @@ use nix::sys::stat::SFlag;
 
 use crate::base::{fd, text};
 use crate::policy::path::real::Followed;
-use crate::policy::{Access, Origin, Policy, PolicyError, follow_links, overlap};
+use crate::policy::{
+    Access, Expectation, Origin, Policy, PolicyError, Request, follow_links, overlap,
+};
 
 impl Policy {
     /// Everything that the guest or one of its children can write, with the grant behind it.
@@ -107,6 +109,7 @@ impl Policy {
         }
         warnings.extend(grants.exclusions.iter().filter_map(|it| it.hard_link_warning()));
         warnings.extend(self.literal_star_warnings());
+        warnings.extend(self.expectations().iter().filter_map(unknown_call_warning));
         if let Some(origin) = &grants.unconfined {
             warnings.push(format!(
                 "children are not confined ({origin}): they have all of this user's rights"
@@ -114,4 +117,12 @@ impl Policy {
         }
         warnings
     }
+}
+
+/// A misspelt call is denied, so an expectation of that could never fail.
+fn unknown_call_warning(case: &Expectation) -> Option<String> {
+    let Request::Call(name) = &case.request else { return None };
+    let exists = name.parse::<syscalls::x86_64::Sysno>().is_ok()
+        || name.parse::<syscalls::aarch64::Sysno>().is_ok();
+    (!exists).then(|| format!("{}: there is no system call {}", case.origin, text::word(name)))
 }

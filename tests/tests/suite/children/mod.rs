@@ -3,6 +3,8 @@
 mod confinement;
 mod kernels;
 mod lifetime;
+mod machines;
+mod owner;
 mod pipes;
 pub mod site;
 mod view;

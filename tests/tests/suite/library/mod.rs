@@ -2,4 +2,4 @@
 
 mod embedding;
 mod plugins;
-mod whole_process;
+pub mod whole_process;

@@ -12,7 +12,7 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use super::plugins::{perform, unruly};
 
 /// True in the process of its own, once that has been started and has passed.
-fn is_alone() -> bool {
+pub fn is_alone() -> bool {
     if env::var_os("LOCKGATE_TEST_ALONE").is_some() {
         return true;
     }

@@ -13,6 +13,7 @@ use nix::sys::stat::{FchmodatFlags, Mode, SFlag, UtimensatFlags, fchmodat, utime
 use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, fchownat};
 
+use super::may_change;
 use crate::base::fd;
 use crate::confine::broker::handler::{Answer, Handler};
 use crate::confine::broker::path_call::{Change, PathCall};
@@ -42,10 +43,7 @@ fn change(call: &Syscall) -> nix::Result<Answer> {
         None => call.descriptor(at.start)?,
     };
     let sets_id = matches!(change, Change::Mode(mode) if mode & SET_ID != 0);
-    let standing = call.standing(&file);
-    // Every child may write to `/dev/null`, but that is not its to change.
-    let is_its_own = standing.write && !(standing.is_system && fd::is(&file, SFlag::S_IFCHR));
-    if !is_its_own || sets_id && !fd::is(&file, SFlag::S_IFDIR) {
+    if !may_change(call, &file) || sets_id && !fd::is(&file, SFlag::S_IFDIR) {
         return Ok(Answer::Refuse(Errno::EPERM));
     }
     Ok(Answer::Return(apply(call, &file, change)))

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, ResolveFlag, open, openat};
 use nix::libc::{self, c_int, c_long};
-use nix::sys::stat::{FchmodatFlags, Mode, SFlag, fchmod, fchmodat, fstat, major};
-use nix::unistd::{ftruncate, mkfifoat};
+use nix::sys::stat::{FchmodatFlags, Mode, SFlag, fchmod, fchmodat, fstat, major, mknodat};
+use nix::unistd::ftruncate;
 
 use crate::base::fd;
 use crate::confine::broker::handler::{Answer, Handler};
@@ -66,8 +66,12 @@ impl Handler for Opening {
         }
         wanted.extend(self.guards_truncation.then(|| Wanted::all(libc::SYS_truncate)));
         for &(number, path) in MKNOD {
-            let fifo = Test::masked(path + 1, libc::S_IFMT as c_int, &[libc::S_IFIFO as c_int]);
-            wanted.push(Wanted::when(number, fifo));
+            let special = Test::masked(
+                path + 1,
+                libc::S_IFMT as c_int,
+                &[libc::S_IFIFO as c_int, libc::S_IFSOCK as c_int],
+            );
+            wanted.push(Wanted::when(number, special));
         }
         wanted
     }
@@ -82,7 +86,7 @@ impl Handler for Opening {
                 Open::from_openat2(call, at, how, size).and_then(|open| open.perform(call))
             }
             PathCall::Truncate { at, length } => truncate(call, at, length),
-            PathCall::MakeNode { at, mode } => make_fifo(call, at, mode),
+            PathCall::MakeNode { at, mode } => make_fifo_or_socket(call, at, mode),
             _ => return None,
         };
         Some(Answer::or_error(|| answer))
@@ -245,7 +249,7 @@ fn truncate(call: &Syscall, at: PathArgument, length: i64) -> nix::Result<Answer
 }
 
 /// Only in the jail's own folders: anywhere else, it could block whoever reads the folder later.
-fn make_fifo(call: &Syscall, at: PathArgument, mode: u64) -> nix::Result<Answer> {
+fn make_fifo_or_socket(call: &Syscall, at: PathArgument, mode: u64) -> nix::Result<Answer> {
     let Found::Vacant { folder, name } =
         call.locate(at.start, &path_of(call, at)?, at.follows_link)?
     else {
@@ -257,8 +261,9 @@ fn make_fifo(call: &Syscall, at: PathArgument, mode: u64) -> nix::Result<Answer>
     if mode & SET_ID != 0 {
         return Ok(Answer::Refuse(Errno::EPERM));
     }
+    let kind = SFlag::from_bits_truncate(mode as u32) & SFlag::S_IFMT;
     let mode = call.creation_mode(mode)?;
-    mkfifoat(&folder, &*name, mode)?;
+    mknodat(&folder, &*name, kind, mode, 0)?;
     // The host's own umask has been applied too.
     let _ = fchmodat(&folder, &*name, mode, FchmodatFlags::NoFollowSymlink);
     Ok(Answer::Return(Ok(())))

@@ -1,6 +1,7 @@
 //! What a child with a full shell cannot do: as root and as an ordinary user, with and without a
 //! private view, and at each Landlock ABI. Each attempt has a control in which it succeeds.
 
+mod attributes;
 mod files;
 mod processes;
 mod sockets;

@@ -126,3 +126,53 @@ fn saving_an_excluded_file_from_outside_ends_the_children_that_could_now_see_it(
         }
     }
 }
+
+#[test]
+fn replacing_any_step_of_an_excluded_name_ends_the_children_and_the_next_see_no_more() {
+    let layout = "mkdir -p a/b real; echo old > a/b/key; echo old > real/env; ln -s real/env .env
+        ln -s ../real a/link; mkdir other; echo secret > other/env";
+    for site in Site::with_view() {
+        for (name, change) in [
+            (".env", "echo secret > t; mv t .env"),
+            (".env", "ln -sfn other/env .env"),
+            ("a/link/env", "ln -sfn ../other a/link"),
+            ("a/b/key", "mv a a.old; mkdir -p a/b; echo secret > a/b/key"),
+        ] {
+            let seconds = unique_seconds();
+            let words = format!("--allow-read . --deny-read {name} @probe try shell");
+            let mut host = site.prepare(layout).command(&words);
+            host.args([&format!("sleep {seconds}"), "then", "pause", "then", "shell"]);
+            let mut host = Running::start(host.arg(format!("cat {name}; echo ran")));
+            eventually("the child runs", || sleepers(&seconds) == 1);
+            site.bash(change);
+            assert!(host.paused().contains("signal 9"));
+            assert_eq!(
+                host.finish().ends(0, "Permission denied").text(),
+                "ran\n",
+                "{site}: {change}"
+            );
+            assert_eq!(site.shell("--allow-read .", &format!("cat {name}")).ok(), "secret\n");
+        }
+    }
+}
+
+#[test]
+fn no_child_starts_in_a_view_that_has_lost_a_mask() {
+    for site in Site::with_view() {
+        let words =
+            format!("{GRANTS} @probe shell true then pause then shell 'cat .env; echo ran'");
+        let mut host = Running::start(&mut site.prepare(LAYOUT).command(&words));
+        host.paused();
+        // While the view's init is stopped, only the host can notice.
+        let threads = fs::read_dir(format!("/proc/{}/task", host.id())).unwrap().flatten();
+        let children = String::from_iter(
+            threads.flat_map(|it| fs::read_to_string(it.path().join("children"))),
+        );
+        let is_init = |pid: &&str| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "lockgate-init\n"
+        };
+        let init = children.split_whitespace().find(is_init).unwrap();
+        site.bash(&format!("kill -STOP {init}; echo secret > t; mv t .env"));
+        assert_eq!(host.finish().ends(0, "Permission denied").text(), "ran\n", "{site}");
+    }
+}

@@ -5,7 +5,7 @@ mod programs;
 
 use std::fs;
 
-use lockgate_tests::{Running, installed};
+use lockgate_tests::{Pty, Running, installed};
 
 use crate::children::site::{PYTHON, Site, python};
 
@@ -95,6 +95,20 @@ fn only_the_views_own_terminals_can_be_set() {
             let mut host = site.command(&format!("{grants} @pipe -c 'stty rows 7'"));
             let ran = host.stdin(terminal).output().unwrap();
             assert_eq!(ran.status.success(), is_set, "{site}");
+        }
+    }
+}
+
+#[test]
+fn a_handed_terminal_cannot_be_set_as_the_controlling_one() {
+    let take_and_set = "exec 5</dev/stdin; stty -echo </dev/tty";
+    for site in Site::all() {
+        for (grants, is_set) in [("", false), ("--unconfined-children", true)] {
+            let pty = Pty::default();
+            std::os::unix::fs::fchown(&pty.device, Some(site.user()), None).unwrap();
+            let mut host = site.command(&format!("{grants} @pipe -c '{take_and_set}'"));
+            host.stdin(pty.device.try_clone().unwrap()).output().unwrap();
+            assert_eq!(!pty.echoes(), is_set, "{site}");
         }
     }
 }
