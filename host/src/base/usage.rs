@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Debug, Default)]
 pub(crate) struct Usage {
-    /// From files, through any interface.
+    /// The bytes read from files, through any interface.
     pub bytes_read: Tally,
     pub bytes_mapped: Tally,
-    /// To files, through any interface.
+    /// The bytes written to files, through any interface.
     pub bytes_written: Tally,
     /// User and system time of the children that have been reaped.
     pub child_cpu_micros: Tally,

@@ -15,7 +15,7 @@ type Shape = Vec<u8>;
 
 /// A parameter that stands for a `list<u8>`.
 pub(crate) struct Lent {
-    /// Within the guest's memory, which never shrinks.
+    /// Where the bytes are in the guest's memory. That never shrinks, so the range stays valid.
     pub place: Range<usize>,
     memory_start: usize,
 }

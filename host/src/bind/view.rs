@@ -36,7 +36,8 @@ pub(crate) struct Common {
     pub handles: Handles,
     pub gate: Gate,
     pub cancel: CancelToken,
-    /// None where guest memory could be moved or reused, so that nothing may be mapped into it.
+    /// The files mapped into the guest. It is none in an embedder's own store, whose memory could be
+    /// moved or reused and so must hold no mapping.
     pub mappings: Option<Mappings>,
     pub usage: Arc<Usage>,
     /// The runtime in which a parked thread waits for WASI's streams. With none, it uses the thread's

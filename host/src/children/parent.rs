@@ -99,6 +99,7 @@ impl Parent {
     /// The relay through which children write to `output`. One relay keeps the order of their writes.
     pub fn relay_to(&self, output: &WorkerOutput) -> Result<Arc<Relay>> {
         let mut relays = lock(&self.0.relays);
+        relays.retain(|relay| !relay.is_obsolete());
         let relay = match relays.iter().position(|relay| relay.output().has_target_of(output)) {
             Some(index) => relays.remove(index),
             None => Relay::start(output.clone()).doing("cannot start a relay")?.into(),

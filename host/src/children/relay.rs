@@ -52,6 +52,11 @@ impl Relay {
         self.forwarder.forward();
     }
 
+    /// Whether it has stopped at a failure that its output has since got over, as a capture can.
+    pub fn is_obsolete(&self) -> bool {
+        lock(&self.forwarder.pipe).is_none() && self.output().backlog().is_ok()
+    }
+
     pub fn output(&self) -> &WorkerOutput {
         &self.forwarder.output
     }

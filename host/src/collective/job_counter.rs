@@ -9,7 +9,7 @@ use crate::sync::Member;
 
 pub(crate) struct JobCounter {
     name: String,
-    /// It holds the count only in a job of one node.
+    /// The count, in a job of one node. In a larger job, node 0 keeps it instead.
     local: Arc<AtomicI64>,
     remote: Option<&'static dyn Remote>,
 }

@@ -23,7 +23,7 @@ const LAUNCHERS: [(&str, &str); 4] = [
 pub struct Node {
     index: u32,
     count: u32,
-    /// It came from an [`MpiJob`](super::MpiJob).
+    /// True if an [`MpiJob`](super::MpiJob) made this value, so that collectives reach the other nodes.
     is_joined: bool,
 }
 

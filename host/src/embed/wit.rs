@@ -1,4 +1,5 @@
 /// The `lockgate:sys` WIT package and its dependencies, as relative paths and their contents.
+#[doc(hidden)]
 pub const WIT_FILES: &[(&str, &str)] = &[
     ("types.wit", include_str!("../../wit/types.wit")),
     ("pipes.wit", include_str!("../../wit/pipes.wit")),

@@ -145,6 +145,7 @@ impl Machine {
     }
 
     /// How many CPUs there are of each Arm implementer and part.
+    #[doc(hidden)]
     pub fn arm_parts(&self) -> BTreeMap<(u8, u16), u32> {
         let mut parts = BTreeMap::new();
         for id in self.cpus.iter().filter_map(|cpu| cpu.arm_id) {

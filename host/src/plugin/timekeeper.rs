@@ -37,7 +37,7 @@ pub(super) struct CallState {
     call: AtomicU64,
     /// The running call's own limits. Those of the plugin apply to it too.
     pub own_limits: Mutex<CallLimits>,
-    /// Ends the instance's waits, and its code at the next tick of the epoch.
+    /// Cancelling this ends the instance's waits at once, and its code at the next tick of the epoch.
     pub stop: CancelToken,
 }
 

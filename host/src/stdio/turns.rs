@@ -22,12 +22,12 @@ type Emit<'a> = &'a mut dyn FnMut(&[u8]);
 #[derive(Debug, Default)]
 pub(super) struct Turns {
     owner: Option<WriterId>,
-    /// Empty while there is no owner.
+    /// What other writers have written during the owner's line. It is empty while there is no owner.
     held: VecDeque<Held>,
     patience_ends: Option<Instant>,
-    /// Its present line has been broken once, so nobody waits for the rest of it.
+    /// The writer whose present line has been broken once, so that nobody waits for the rest of it.
     overdue: Option<WriterId>,
-    /// The last line will not be finished, so the next text must start a new one.
+    /// True if the last line will not be finished, so the next text must start a new one.
     line_left_open: bool,
 }
 

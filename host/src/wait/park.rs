@@ -49,7 +49,7 @@ impl SleepMeter {
 /// What, besides the waker, should end the next sleep.
 #[derive(Default)]
 struct Interests {
-    /// Each with the number of its [`FdInterest`].
+    /// The descriptors to poll, each with the number of its [`FdInterest`].
     fds: SmallVec<[(u64, libc::pollfd); 4]>,
     deadline: Option<Instant>,
 }

@@ -33,7 +33,8 @@ impl Arguments {
 
 pub(super) struct Task {
     group: Arc<Group>,
-    /// With an error the worker still goes to the group, so that the others fail too.
+    /// The checked request. If that is an error, the worker still goes to the group, so that the
+    /// others fail too.
     plan: Result<Plan>,
     pieces: Pieces,
     timeout: Option<Duration>,

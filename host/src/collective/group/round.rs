@@ -18,7 +18,8 @@ use crate::sync::core::prims::{AtomicBool, RwLock};
 /// What one worker brings to a round.
 pub(super) struct Arrival {
     pub rank: u32,
-    /// A worker whose request is wrong still arrives, so that the others are told too.
+    /// The buffers, or what is wrong with the request. A worker with a wrong request still arrives,
+    /// so that the others are told too.
     pub part: Result<Part>,
     pub deadline: Option<Instant>,
 }

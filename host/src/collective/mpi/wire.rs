@@ -27,7 +27,7 @@ pub(super) const NAP: Duration = Duration::from_micros(200);
 /// Which ranks are on which node.
 #[derive(Clone)]
 pub(super) struct Layout {
-    /// This node.
+    /// This node's number.
     pub node: u32,
     /// Each node's first rank, and then the count of all ranks.
     edges: Arc<[u32]>,

@@ -7,7 +7,7 @@ use crate::base::text;
 
 #[derive(Clone)]
 pub(crate) struct Export {
-    /// Such as `example:lint/rules@1.0.0`. None for a function of the world itself.
+    /// The interface that holds the function, such as `example:lint/rules@1.0.0`, if one does.
     interface: Option<String>,
     name: String,
     pub index: ComponentExportIndex,

@@ -10,7 +10,7 @@ use crate::scope::{Interruption, Scope};
 
 pub(super) struct Control {
     pub scope: Scope,
-    /// Present in a team that far outnumbers the CPUs.
+    /// Present if the run has a team that far outnumbers the CPUs.
     pub overload: Option<Overload>,
     pub keep_going: bool,
     pub tokio: tokio::runtime::Handle,

@@ -23,7 +23,8 @@ const CLEAN_UP_STUCK_AFTER: Duration = Duration::from_secs(10);
 pub(super) struct WorkerThreads {
     control: Arc<Control>,
     running: BTreeMap<usize, Running>,
-    /// Joined last, so that the supervisor never waits for one of them while others need it.
+    /// The threads of the workers that have ended. They are joined last, so that the supervisor never
+    /// waits for one while other workers need attention.
     finished: Vec<JoinHandle<()>>,
     /// The workers whose threads will never end, by index.
     left_behind: Vec<(usize, Arc<Probe>)>,

@@ -14,7 +14,7 @@ const MAX_INSTANCES: usize = 1024;
 
 pub(crate) struct Limiter {
     limit: u64,
-    /// Memories and tables never shrink, so this is also the peak.
+    /// The bytes of all memories and tables. They never shrink, so this is also the peak.
     used: Arc<Tally>,
     /// The address space of one memory, past which it cannot grow.
     reservation: usize,

@@ -25,7 +25,7 @@ pub struct StoreData<T = ()> {
     wasi: WasiCtx,
     table: ResourceTable,
     pub(crate) limiter: Limiter,
-    /// Whether an interruption found it in its own code, and not in a call to the host.
+    /// Whether an interruption found the guest in its own code, and not in a call to the host.
     pub(crate) was_computing: bool,
     state: T,
 }

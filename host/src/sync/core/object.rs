@@ -96,7 +96,7 @@ struct Slot<L: Logic> {
 }
 
 pub(crate) struct Object<L: Logic> {
-    /// As messages show it.
+    /// The object's name, quoted for messages.
     pub name: String,
     inner: Mutex<Inner<L>>,
 }
@@ -104,7 +104,7 @@ pub(crate) struct Object<L: Logic> {
 struct Inner<L: Logic> {
     logic: L,
     queue: Queue<L>,
-    /// What a call that would have to wait gets instead.
+    /// Once the team is halted, the error that a call gets in place of waiting.
     halted: Option<Error>,
 }
 

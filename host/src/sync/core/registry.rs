@@ -35,7 +35,7 @@ impl<L: Logic> TeamObject for Object<L> {
 
 struct Entry {
     object: Arc<dyn TeamObject>,
-    /// The kind and settings of the first `open`.
+    /// The object's kind and settings in words. Each later `open` must give the same.
     shape: String,
     _charge: Charge,
 }
@@ -53,7 +53,7 @@ pub(crate) struct Registry {
     objects: Mutex<Objects>,
     quota: Arc<Quota>,
     blobs: Arc<Quota>,
-    /// Of the first policy that set a limit.
+    /// How messages name the limit, which the first policy to join decides.
     wording: OnceLock<Wording>,
 }
 

@@ -368,6 +368,14 @@ fn a_capture_that_overflowed_works_again_once_it_is_taken() {
     plugin.reset();
     assert_eq!(perform(&mut plugin, "print fits"), Ok(Ok(String::new())));
     assert_eq!(captured.take(), b"fits");
+
+    let shell = builder(Policy::builder().run(RunRule::new("sh"))).stderr(&captured);
+    let mut plugin = shell.load(guest_path("unruly")).unwrap();
+    for (text, kept) in [("overflowing", "overf"), ("fits", "fits\n")] {
+        let words = ["start", "sh", "-c", &format!("echo {text} >&2")].map(String::from);
+        plugin.call(|unruly, store| unruly.call_perform(store, &words)).unwrap().unwrap();
+        eventually("the child's text arrives", || captured.take() == kept.as_bytes());
+    }
 }
 
 #[test]

@@ -30,14 +30,14 @@ pub(super) type Received = SmallVec<[Parcel; 1]>;
 /// wait are all senders or all receivers.
 pub(super) struct State {
     parcels: VecDeque<Parcel>,
-    /// How many messages they hold.
+    /// How many messages the queued parcels hold.
     queued: usize,
     pub capacity: usize,
     senders: usize,
     pub finished: BTreeSet<MemberId>,
     closed: Option<Error>,
     pub halted: Option<Error>,
-    /// Of the members that wait on this channel among others.
+    /// One bell for each member that waits in a `select` over this channel and others.
     pub bells: Vec<Arc<Object<Bell>>>,
 }
 
