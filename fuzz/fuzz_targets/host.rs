@@ -4,9 +4,17 @@
 #[allow(dead_code)]
 mod host;
 
+#[path = "../../host/src/policy/net/endpoint.rs"]
+#[allow(dead_code)]
+mod endpoint;
+
+use endpoint::WebOrigin;
 use host::{Destination, Host, Scope};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok((origin, _)) = WebOrigin::split_url(&format!("https://{text}")) {
+        assert!(WebOrigin::split_url(&origin.to_string()).unwrap().0.is_same(&origin));
+    }
     let destination = Destination::parse(text);
     if let Ok(destination) = &destination {
         // What is audited, and offered as a grant, means the very same place.

@@ -77,3 +77,8 @@ pub use stdio::{Input, Output};
 pub use sync::{Barrier, Blob, BlobWriter, Channel, Counter, Member};
 pub use team::Team;
 pub use wait::CancelToken;
+
+/// Network grants that take more than a host and a port.
+pub mod network {
+    pub use crate::policy::HttpRule;
+}

@@ -27,6 +27,7 @@ struct Mount {
     /// The folder or file of the filesystem that is shown at `point`.
     root: PathBuf,
     point: PathBuf,
+    is_proc: bool,
 }
 
 impl Mounts {
@@ -74,6 +75,12 @@ impl Mounts {
         others.filter_map(shown_by).collect()
     }
 
+    /// Where a whole `proc` filesystem is mounted.
+    pub fn proc_points(&self) -> impl Iterator<Item = &Path> {
+        let whole = self.mounts.iter().filter(|it| it.is_proc && it.root == Path::new("/"));
+        whole.map(|mount| &*mount.point)
+    }
+
     /// The mount that a lookup of `path` ends in.
     fn mount_at(&self, path: &Path) -> Option<&Mount> {
         let next = |parent: Option<u64>| {
@@ -103,6 +110,7 @@ fn parse(table: &[u8]) -> Option<Vec<Mount>> {
             device: fields.next()?.into(),
             root: unescape(fields.next()?),
             point: unescape(fields.next()?),
+            is_proc: fields.skip_while(|field| *field != b"-").nth(1) == Some(b"proc"),
         })
     };
     let lines = table.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());

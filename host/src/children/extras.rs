@@ -1,13 +1,10 @@
 //! What the layers above confinement add to each jail: a way out to the network, and a watcher.
 
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::ParentSettings;
 use crate::base::error::Result;
-use crate::confine::{Connector, Extras, Syscall};
-use crate::net::Egress;
+use crate::confine::Extras;
 use crate::policy::{Policy, Rule};
 use crate::watch::Watcher;
 
@@ -18,18 +15,9 @@ pub(super) fn for_jail(
 ) -> Result<Extras> {
     let ParentSettings { gate, network, watches_children, .. } = parent;
     let mut extras = Extras::default();
-    if let Some(egress) = Egress::new(gate, rule, network, *watches_children)? {
-        extras.variables = egress.variables();
-        extras.connector = Some(egress);
-    }
+    network.add_to(&mut extras, gate, policy, rule, *watches_children)?;
     if *watches_children {
         extras.handlers.push(Arc::new(Watcher::new(policy, rule, gate.auditor())));
     }
     Ok(extras)
-}
-
-impl Connector for Egress {
-    fn connect(&self, call: &Syscall, to: SocketAddr) -> nix::Result<OwnedFd> {
-        self.connect_for(call.pid, to, || call.is_waiting())
-    }
 }

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::provided::{ProvidedFile, ProvidedFiles};
 use super::scratch::Scratch;
 use crate::base::error::{Doing, Result};
 
@@ -17,6 +18,8 @@ pub(crate) struct PrivateFolders {
     pub(super) tmp: Arc<Scratch>,
     /// A detached mount for a view to show at `/dev/shm`. With none, it makes its own.
     pub(super) shm: Option<OwnedFd>,
+    /// Unlike the rest, these belong to one jail only.
+    pub(super) provided: ProvidedFiles,
     /// The folder that holds the others.
     scratch: Arc<Scratch>,
 }
@@ -30,6 +33,7 @@ impl PrivateFolders {
                 temp: temp.into(),
                 tmp: tmp.into(),
                 shm: None,
+                provided: ProvidedFiles::default(),
                 scratch: scratch.clone(),
             })
         };
@@ -48,6 +52,13 @@ impl PrivateFolders {
             temp_dir: temp_dir.clone(),
             tmp: tmp.clone(),
             shm,
+            provided: ProvidedFiles::default(),
         })
+    }
+
+    pub(super) fn provide(&mut self, files: Vec<ProvidedFile>) -> Result<()> {
+        let written = ProvidedFiles::write(&self.scratch, files);
+        self.provided = written.doing("cannot write children's network settings")?;
+        Ok(())
     }
 }

@@ -114,6 +114,7 @@ impl Jail {
                 held: Some(self.folders.temp.folder.clone()),
                 is_dir: true,
             });
+            areas.extend_from_slice(&self.folders.provided.areas);
             let make = || View::new(policy, rule, &mut areas, &covers, &self.folders, &self.cwd);
             (self.view, self.lack_of_view) = Self::try_view(policy, &covers, make)?;
             // The view may have got a mount that the covers know nothing of.

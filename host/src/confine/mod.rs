@@ -1,8 +1,8 @@
 //! What holds children in: Landlock for paths, a seccomp filter for the rest, a broker for the calls
 //! that a filter cannot judge and, where the kernel allows it, a private view of the machine.
 //!
-//! Each module here uses only those before it in this list: `sys`, `support`, `scratch`, `folders`, `memfds`, `ownership`, `seccomp`,
-//! `landlock`, `view`, `family`, `jail`, `broker`.
+//! Each module here uses only those before it in this list: `sys`, `support`, `scratch`, `memfds`, `ownership`,
+//! `seccomp`, `landlock`, `provided`, `folders`, `view`, `family`, `jail`, `broker`.
 
 mod broker;
 mod family;
@@ -11,6 +11,7 @@ mod jail;
 mod landlock;
 mod memfds;
 mod ownership;
+mod provided;
 mod scratch;
 mod seccomp;
 mod support;
@@ -26,6 +27,7 @@ pub(crate) use broker::{
 };
 pub(crate) use folders::PrivateFolders;
 pub(crate) use ownership::grant_closed_to_root;
+pub(crate) use provided::ProvidedFile;
 pub(crate) use scratch::Scratch;
 pub(crate) use seccomp::filter::{Filter, Profile, Wanted};
 pub(crate) use sys::companion::Companion;

@@ -101,18 +101,9 @@ impl Gate {
         self.settle_as(None, request, decision, true).await
     }
 
-    /// [`settle`](Self::settle) for a child's request. The embedder is asked only if `may_approve`.
-    pub async fn settle_for(
-        &self,
-        child: &Child,
-        request: &Request,
-        decision: Decision,
-        may_approve: bool,
-    ) -> Result<()> {
-        self.settle_as(Some(child), request, decision, may_approve).await
-    }
-
-    async fn settle_as(
+    /// [`settle`](Self::settle) for a request of `child`, or with none, of the guest. The embedder is
+    /// asked only if `may_approve`.
+    pub async fn settle_as(
         &self,
         child: Option<&Child>,
         request: &Request,

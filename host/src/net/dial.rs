@@ -10,12 +10,14 @@ use super::{LookupError, private, race, resolve};
 use crate::base::error::Error;
 use crate::gate::{Child, Gate};
 use crate::policy::net::{Destination, Endpoint, Host, LOCALHOST, LOOPBACK, canonical};
-use crate::policy::{Decision, Request, Rule, Verdict};
+use crate::policy::{Decision, Policy, Request, Rule, Verdict};
 
 /// Why there is no connection.
 #[derive(Debug)]
 pub(crate) enum DialError {
     Denied(Error),
+    /// An `[[http]]` table does not allow the request.
+    Forbidden(Error),
     Unresolved(LookupError),
     Unreachable(io::Error),
     /// The server's certificate is not valid for its name.
@@ -27,7 +29,7 @@ pub(crate) enum DialError {
 impl fmt::Display for DialError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Denied(denial) => write!(f, "denied {denial}"),
+            Self::Denied(denial) | Self::Forbidden(denial) => write!(f, "denied {denial}"),
             Self::Unresolved(error) => write!(f, "cannot resolve the name: {error}"),
             Self::Unreachable(error) => write!(f, "cannot connect: {error}"),
             #[cfg(feature = "http")]
@@ -43,15 +45,25 @@ pub(crate) struct Dialer {
     gate: Gate,
     /// The child that asks, and the rule that it runs under. None if the guest itself asks.
     child: Option<(Arc<Rule>, Child)>,
+    /// True if it connects for a request that an `[[http]]` table has allowed.
+    is_for_table: bool,
 }
 
 impl Dialer {
     pub fn for_guest(gate: &Gate) -> Self {
-        Self { gate: gate.clone(), child: None }
+        Self { gate: gate.clone(), child: None, is_for_table: false }
     }
 
     pub(super) fn for_child(gate: &Gate, rule: &Arc<Rule>, pid: u32) -> Self {
-        Self { gate: gate.clone(), child: Some((rule.clone(), Child::new(rule, pid))) }
+        Self { child: Some((rule.clone(), Child::new(rule, pid))), ..Self::for_guest(gate) }
+    }
+
+    pub(super) fn for_table(&self, is_for_table: bool) -> Self {
+        Self { is_for_table, ..self.clone() }
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        self.gate.policy()
     }
 
     /// Judges a connection, and makes it.
@@ -121,6 +133,9 @@ impl Dialer {
 
     /// A private address is a request of its own, even when a granted name led to it.
     async fn permit_answer(&self, name: &str, address: SocketAddr) -> Result<(), DialError> {
+        if !self.is_for_table && self.policy().http_grant_at(&address.into()).is_some() {
+            return self.permit(&address.into()).await;
+        }
         let Some(sort) = private::sort_of(address.ip()).filter(|_| name != LOCALHOST) else {
             return Ok(());
         };
@@ -150,7 +165,10 @@ impl Dialer {
     }
 
     fn decide(&self, destination: &Destination) -> Decision {
-        self.gate.policy().decide_net(self.rule(), destination)
+        match self.is_for_table {
+            true => self.policy().decide_by_net_grants(self.rule(), destination),
+            false => self.policy().decide_net(self.rule(), destination),
+        }
     }
 
     fn rule(&self) -> Option<&Rule> {
@@ -159,15 +177,20 @@ impl Dialer {
 
     async fn settle(&self, destination: &Destination, decision: Decision) -> Result<(), DialError> {
         let request = Request::Net(destination.to_string());
-        let settled = match &self.child {
-            None => self.gate.settle(&request, decision).await,
-            Some((rule, child)) => {
-                // A child with no grant gets this far only while it is watched, which must not open
-                // a way that it would otherwise lack.
-                let may_approve = self.gate.policy().grants_net_to(rule);
-                self.gate.settle_for(child, &request, decision, may_approve).await
-            }
-        };
-        settled.map_err(DialError::Denied)
+        self.record(&request, decision, true).await.map_err(DialError::Denied)
+    }
+
+    /// Records a decision. A denial is first offered to the approval hook, if it `may_be_approved`.
+    pub(super) async fn record(
+        &self,
+        request: &Request,
+        decision: Decision,
+        may_be_approved: bool,
+    ) -> Result<(), Error> {
+        // A child with no grant gets this far only while it is watched, which must not open a way
+        // that it would otherwise lack.
+        let has_network = self.rule().is_none_or(|rule| self.policy().grants_net_to(rule));
+        let child = self.child.as_ref().map(|(_, child)| child);
+        self.gate.settle_as(child, request, decision, may_be_approved && has_network).await
     }
 }

@@ -1,14 +1,16 @@
 //! What a guest's HTTP requests and a child's have in common: each is judged, and then sent over a
 //! connection of the host's.
 
+use std::sync::Arc;
+
 use hyper::client::conn::http1::Builder;
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::{HOST, HeaderMap, HeaderName, HeaderValue, TRAILER};
 use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{Request, Uri};
 
 use super::socket::Connection;
-use super::{DialError, Dialer};
-use crate::policy::net::{Endpoint, WebOrigin};
+use super::{DialError, Dialer, secure};
+use crate::policy::net::{HttpGrant, HttpRequest, HttpRuling, WebOrigin};
 
 /// For the headers or the trailers of one request or response.
 pub(crate) const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -18,6 +20,14 @@ pub(super) const MAX_HEADERS: usize = 128;
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Route {
     origin: WebOrigin,
+    /// True if an `[[http]]` table allowed it.
+    has_table: bool,
+}
+
+/// Leave to send one request.
+pub(crate) struct Clearance {
+    route: Route,
+    table: Option<Arc<HttpGrant>>,
 }
 
 /// The origin of an absolute `http` or `https` URL.
@@ -46,43 +56,73 @@ pub(crate) fn client() -> Builder {
 }
 
 impl Dialer {
-    /// Judges a request for `origin`, and puts it in the form in which it is to be sent.
-    pub async fn route<B>(
+    /// Judges a request for `origin`, by an `[[http]]` table if one has a say, or else as a connection.
+    pub async fn clear<B>(
         &self,
         origin: WebOrigin,
         request: &mut Request<B>,
-    ) -> Result<Route, DialError> {
-        self.permit(&origin.endpoint.destination()).await?;
-        // RFC 9112, section 3.2.2: the URL decides, whatever the client put in `Host`.
-        if let Ok(host) = HeaderValue::from_str(host_and_port(request.uri())) {
-            request.headers_mut().insert(HOST, host);
-        }
-        *request.uri_mut() = path_and_query(request.uri()).into();
-        Ok(Route { origin })
+    ) -> Result<Clearance, DialError> {
+        let asked = HttpRequest {
+            method: request.method().as_str(),
+            url: &origin,
+            path: request.uri().path(),
+            headers: request.headers(),
+        };
+        let Some(HttpRuling { decision, grant }) = self.policy().decide_http(&asked) else {
+            self.permit(&origin.endpoint.destination()).await?;
+            return Ok(Clearance { route: Route { origin, has_table: false }, table: None });
+        };
+        let asked = asked.to_request();
+        self.record(&asked, decision, grant.is_some()).await.map_err(DialError::Forbidden)?;
+        // The table's own spelling decides how the name is looked up.
+        let origin = grant.as_ref().map_or(origin, |table| table.url.clone());
+        Ok(Clearance { route: Route { origin, has_table: true }, table: grant })
     }
 
-    /// Connects for requests that took `route`.
+    /// Connects for requests that take `route`.
     pub async fn open(&self, route: &Route) -> Result<Connection, DialError> {
-        let Endpoint { host, .. } = &route.origin.endpoint;
-        let mut connection = self.dial(&route.origin.endpoint).await?;
-        if route.origin.is_secure {
-            connection = secure(connection, host).await?;
+        let WebOrigin { is_secure, endpoint } = &route.origin;
+        let mut connection = self.for_table(route.has_table).dial(endpoint).await?;
+        if *is_secure {
+            connection = secure(connection, &endpoint.host).await?;
         }
         connection.socket.ignore_write_errors(true);
         Ok(connection)
     }
 }
 
+impl Clearance {
+    /// Puts the request in the form in which it is sent. Nothing may change it after this.
+    pub fn prepare<B>(self, request: &mut Request<B>) -> Route {
+        // RFC 9112, section 3.2.2: the URL decides, whatever the client put in `Host`.
+        let host = match &self.table {
+            Some(table) => table.url.authority(),
+            None => host_and_port(request.uri()).into(),
+        };
+        *request.uri_mut() = path_and_query(request.uri()).into();
+        let headers = request.headers_mut();
+        headers.extend(HeaderValue::try_from(host).ok().map(|host| (Some(HOST), host)));
+        if let Some(table) = self.table {
+            replace_headers(headers, &table.headers);
+        }
+        self.route
+    }
+}
+
+fn replace_headers(headers: &mut HeaderMap, own: &HeaderMap) {
+    // Many servers take `_` in a name for `-`.
+    let folded = |name: &HeaderName| name.as_str().replace('_', "-");
+    let is_replaced = |name: &&HeaderName| own.keys().any(|own| folded(own) == folded(name));
+    let replaced = Vec::from_iter(headers.keys().filter(is_replaced).cloned());
+    // Trailers are not judged, and hyper sends only those that this header announces.
+    for name in replaced.into_iter().chain([TRAILER]) {
+        headers.remove(name);
+    }
+    headers.extend(own.clone());
+}
+
 /// What a server is sent of a URL. It starts with a slash even if the URL's path is empty.
 fn path_and_query(url: &Uri) -> PathAndQuery {
     let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
     format!("{}{query}", url.path()).parse().unwrap_or(PathAndQuery::from_static("/"))
-}
-
-#[cfg(feature = "http")]
-use super::tls::secure;
-
-#[cfg(not(feature = "http"))]
-async fn secure(_: Connection, _: &crate::policy::net::Host) -> Result<Connection, DialError> {
-    Err(DialError::Tls(std::io::Error::other("this build of Lockgate lacks the `http` feature")))
 }

@@ -1,9 +1,13 @@
 //! Outgoing TCP for guests and children: names are resolved here, and each connection passes the gate
 //! before it is made.
 
+#[cfg(feature = "http")]
+mod authority;
 mod dial;
 mod egress;
 pub(crate) mod http;
+#[cfg(not(feature = "http"))]
+mod no_tls;
 mod private;
 mod proxy;
 mod race;
@@ -13,9 +17,13 @@ mod slots;
 mod socket;
 #[cfg(feature = "http")]
 mod tls;
-#[cfg(feature = "http")]
 mod trust;
 
+#[cfg(not(feature = "http"))]
+use no_tls::{Authority, secure};
+#[cfg(feature = "http")]
+use {authority::Authority, tls::secure};
+
 pub(crate) use dial::{DialError, Dialer};
-pub(crate) use egress::{Egress, TeamNetwork};
+pub(crate) use egress::TeamNetwork;
 pub(crate) use resolve::LookupError;

@@ -23,6 +23,7 @@ pub use decide::request::Request;
 pub use review::summary::Grant;
 pub use spec::PrivateView;
 pub use spec::builder::PolicyBuilder;
+pub use spec::http_rule::HttpRule;
 pub use spec::limits::Limits;
 pub use spec::origin::PolicyError;
 pub use spec::run_rule::RunRule;
@@ -70,6 +71,8 @@ struct Resolved {
     warnings: Arc<path::index::Warnings>,
     descriptors: BTreeMap<u32, DescriptorGrant>,
     net: Vec<net::NetGrant>,
+    http: Vec<Arc<net::HttpGrant>>,
+    secrets: Vec<net::Secret>,
     rules: Vec<Arc<Rule>>,
     shell: Option<Arc<Rule>>,
     shell_may_run: Option<Vec<PathBuf>>,

@@ -70,6 +70,7 @@ impl Scope {
         for mapper in &policies {
             for writer in &policies {
                 mapper.check_maps_against(writer).map_err(RunError::Policy)?;
+                mapper.check_secrets_against(writer).map_err(RunError::Policy)?;
             }
         }
         let mut protected = Vec::from_iter(policies.iter().flat_map(mapped_roots));

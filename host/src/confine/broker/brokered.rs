@@ -35,10 +35,12 @@ impl BrokeredJail {
     pub fn new(
         policy: &Policy,
         rule: &Rule,
-        folders: PrivateFolders,
+        mut folders: PrivateFolders,
         extras: Extras,
     ) -> Result<Self> {
-        let Extras { handlers: mut all, connector, variables } = extras;
+        let Extras { handlers: mut all, connector, mut variables, files } = extras;
+        folders.provide(files)?;
+        variables.extend_from_slice(&folders.provided.variables);
         let jail = Arc::new(Jail::new(policy, rule, folders, connector.is_some())?);
         let Some(setting) = jail.setting().cloned() else {
             return Ok(Self { jail, profile: None, variables, handlers: Vec::new() });

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 
 use super::syscall::Syscall;
+use crate::confine::provided::ProvidedFile;
 use crate::confine::seccomp::filter::Wanted;
 
 /// Answers, or only observes, some system calls. It runs on the broker's thread, which has no
@@ -45,6 +46,7 @@ pub(crate) struct Extras {
     pub connector: Option<Arc<dyn Connector>>,
     /// For every child. The policy's own variables override them.
     pub variables: Vec<(String, String)>,
+    pub files: Vec<ProvidedFile>,
 }
 
 pub(crate) enum Answer {

@@ -88,7 +88,7 @@ impl Composer<'_> {
             Request::Net(address) => Destination::parse(address).ok(),
             _ => None,
         }));
-        let is_given = |it: &Destination| self.given.decide_net(rule, it).is_allowed();
+        let is_given = |it: &Destination| self.given.decide_by_net_grants(rule, it).is_allowed();
         let narrowest = |place: &Destination| match (&place.host, place.port) {
             // Granting `localhost` grants both of its addresses, and only one may have been given.
             (Host::Name(name), port) if name == LOCALHOST => {
@@ -110,7 +110,14 @@ impl Composer<'_> {
         let held = Vec::from_iter(list.iter().filter_map(|it| Scope::parse(&it.value).ok()));
         let is_held = |place: &Destination| held.iter().any(|scope| scope.covers(place));
         let missing = used.iter().filter_map(narrowest).filter(|place| !is_held(place));
-        let missing = BTreeSet::from_iter(missing.map(|place| place.to_string()));
+        // Without its final dot, a name could be looked up beneath a search domain.
+        let written = |place: Destination| match &place.host {
+            Host::Name(name) if self.given.grants_only_absolute(rule, &place) => {
+                Destination::named(&format!("{name}."), place.port).to_string()
+            }
+            _ => place.to_string(),
+        };
+        let missing = BTreeSet::from_iter(missing.map(written));
         list.extend(missing.into_iter().map(Into::into));
     }
 

@@ -4,6 +4,7 @@ mod arguments;
 mod composer;
 mod grants;
 mod guest;
+mod http;
 mod rules;
 mod settings;
 mod tolerated;
@@ -36,6 +37,7 @@ pub(super) fn add_to(spec: &mut Spec, base: &Path, is_new: bool, run: &Observed<
     composer.add_shared_grants(spec, shell);
     composer.add_team_names(spec, is_new);
     run.given.run_rules().iter().for_each(|rule| composer.add_rule(spec, rule));
+    composer.add_http(spec);
     if run.has_succeeded {
         composer.add_tolerated(spec);
     }

@@ -11,12 +11,14 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use tokio::net::{TcpListener, TcpStream};
 
+use super::proxy::Proxy;
 use super::socket::Connection;
-use super::{Dialer, proxy};
+use super::{Authority, Dialer, trust};
 use crate::base::error::{Doing, Result};
+use crate::confine::{Connector, Extras, Syscall};
 use crate::gate::Gate;
-use crate::policy::Rule;
-use crate::policy::net::{Destination, canonical};
+use crate::policy::net::{Destination, Endpoint, WebOrigin, canonical};
+use crate::policy::{Policy, Rule};
 use tasks::Tasks;
 pub(crate) use tasks::TeamNetwork;
 
@@ -25,71 +27,85 @@ const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 76, 71, 
 /// These go direct, so that a child can still reach a server of its own in the private view.
 const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
 
-/// The network of one rule's children. Dropping it ends their proxied connections.
-pub(crate) struct Egress {
+impl TeamNetwork {
+    /// Adds what the children of `rule` need to reach the network. Watched children get a way out
+    /// even with no grant, so that what they are refused has a name.
+    pub fn add_to(
+        &self,
+        extras: &mut Extras,
+        gate: &Gate,
+        policy: &Policy,
+        rule: &Arc<Rule>,
+        is_watched: bool,
+    ) -> Result<()> {
+        if rule.network || !policy.confines_children() {
+            extras.files.extend(trust::bundle_for_children(None));
+            return Ok(());
+        }
+        let has_grant = policy.grants_net_to(rule);
+        if !has_grant && !is_watched {
+            return Ok(());
+        }
+        let secure = policy.http_grants().iter().filter(|table| table.url.is_secure);
+        let hosts = Vec::from_iter(secure.map(|table| &table.url.endpoint.host));
+        let authority = (!hosts.is_empty()).then(|| Authority::new(&hosts)).transpose();
+        let authority = authority.doing("cannot make a certificate for the [[http]] origins")?;
+        if has_grant {
+            let own = authority.as_ref().map(|authority| &*authority.certificate);
+            extras.files.extend(trust::bundle_for_children(own));
+        }
+
+        let proxies = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+        extras.variables.extend(proxies.map(|name| (name.into(), format!("http://{PROXY}"))));
+        let exceptions = ["no_proxy", "NO_PROXY"];
+        extras.variables.extend(exceptions.map(|name| (name.into(), NOT_PROXIED.into())));
+        let tasks = Tasks::new(self).doing("cannot start the thread for children's network")?;
+        let egress = Egress { gate: gate.clone(), rule: rule.clone(), authority, tasks };
+        extras.connector = Some(Arc::new(egress));
+        Ok(())
+    }
+}
+
+/// The network of one jail. Dropping it ends the connections that the host serves for that jail.
+struct Egress {
     gate: Gate,
     rule: Arc<Rule>,
+    authority: Option<Authority>,
     tasks: Tasks,
 }
 
-impl Egress {
-    /// None where children have the whole network, or none of it. Watched children always get one,
-    /// so that what they are refused has a name.
-    pub fn new(
-        gate: &Gate,
-        rule: &Arc<Rule>,
-        team: &TeamNetwork,
-        is_watched: bool,
-    ) -> Result<Option<Arc<Self>>> {
-        let policy = gate.policy();
-        let is_needed = is_watched || policy.grants_net_to(rule);
-        if !is_needed || rule.network || !policy.confines_children() {
-            return Ok(None);
-        }
-        let tasks = Tasks::new(team).doing("cannot start the thread for children's network")?;
-        Ok(Some(Arc::new(Self { gate: gate.clone(), rule: rule.clone(), tasks })))
-    }
-
-    /// The variables that lead programs to the proxy, which sees the names that they ask for.
-    pub fn variables(&self) -> Vec<(String, String)> {
-        let proxies = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
-        let proxies = proxies.map(|name| (name.into(), format!("http://{PROXY}")));
-        let exceptions = ["no_proxy", "NO_PROXY"].map(|name| (name.into(), NOT_PROXIED.into()));
-        proxies.into_iter().chain(exceptions).collect()
-    }
-
-    /// Connects for the process `pid`. It blocks until that is done, or `is_wanted` turns false.
-    pub fn connect_for(
-        &self,
-        pid: u32,
-        asked: SocketAddr,
-        is_wanted: impl Fn() -> bool,
-    ) -> Result<OwnedFd, Errno> {
-        let dialer = Dialer::for_child(&self.gate, &self.rule, pid);
+impl Connector for Egress {
+    fn connect(&self, call: &Syscall, asked: SocketAddr) -> nix::Result<OwnedFd> {
+        let dialer = Dialer::for_child(&self.gate, &self.rule, call.pid);
+        let proxy = Proxy { dialer, authority: self.authority.clone() };
         let lease = self.tasks.lease();
         let opening = async move {
             let lease = lease.await.ok_or(Errno::ENOBUFS)?;
-            let (theirs, ours) = open(&dialer, asked).await?;
+            let (theirs, ours) = open(&proxy.dialer, asked).await?;
             let serving = async move {
-                if let Some(ours) = ours {
-                    proxy::serve(Connection::plain(ours), dialer, &lease).await;
+                if let Some((ours, origin)) = ours {
+                    proxy.serve(Connection::plain(ours), origin, &lease).await;
                 }
             };
             Ok((theirs.into_std()?, serving))
         };
-        let (theirs, serving) = self.tasks.wait_for(opening, is_wanted)?;
+        let (theirs, serving) = self.tasks.wait_for(opening, || call.is_waiting())?;
         self.tasks.spawn(serving);
         Ok(theirs.into())
     }
 }
 
-/// The child's end of a connection to `asked`, and the other end if that is the proxy.
-async fn open(dialer: &Dialer, asked: SocketAddr) -> io::Result<(TcpStream, Option<TcpStream>)> {
+/// The child's end of a connection to `asked`, and the other end if the proxy is to serve that.
+async fn open(
+    dialer: &Dialer,
+    asked: SocketAddr,
+) -> io::Result<(TcpStream, Option<(TcpStream, Option<WebOrigin>)>)> {
     let mut target = asked;
     target.set_ip(canonical(asked.ip()));
-    if target == PROXY {
+    let origin = dialer.policy().origin_at(Endpoint::from(target));
+    if target == PROXY || origin.is_some() {
         let (theirs, ours) = loopback_pair(asked).await?;
-        return Ok((theirs, Some(ours)));
+        return Ok((theirs, Some((ours, origin))));
     }
     if target.port() == 0 {
         return Err(Errno::ECONNREFUSED.into());

@@ -12,7 +12,9 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinSet;
 
-use super::{BUFFER_BYTES, Refusal, Session};
+use super::BUFFER_BYTES;
+use super::refusal::Refusal;
+use super::session::{Sequel, Session};
 use crate::base::lock::lock;
 use crate::net::http::{self, Route};
 use crate::net::socket::Connection;
@@ -29,7 +31,7 @@ pub(super) struct ServerConnection {
     driver: JoinSet<Option<Connection>>,
 }
 
-impl Session {
+impl Session<'_> {
     async fn connect(&self, route: &Route, may_upgrade: bool) -> Result<ServerConnection, Refusal> {
         let server = self.dialer.open(route).await?;
         let (sender, http) = http::client()
@@ -93,7 +95,8 @@ impl Session {
             return Err(Refusal::bad_response("it switched protocols without being asked"));
         }
         let tunnel = server.driver.join_next().await.and_then(|ended| ended.ok()?);
-        *lock(&self.tunnel) = Some(tunnel.ok_or_else(|| Refusal::bad_response("it hung up"))?);
+        let tunnel = tunnel.ok_or_else(|| Refusal::bad_response("it hung up"))?;
+        *lock(&self.sequel) = Some(Sequel::Tunnel(tunnel));
         Ok(response)
     }
 }

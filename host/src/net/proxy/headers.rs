@@ -5,6 +5,8 @@ use hyper::header::{
 };
 use hyper::{Method, Request, Response, Version};
 
+use crate::policy::net::WebOrigin;
+
 /// These concern one connection only. `Transfer-Encoding` does too, but hyper frames each body anew
 /// and needs that header to name any other coding.
 const HOP_BY_HOP: [&str; 8] = [
@@ -25,6 +27,20 @@ pub fn check_host<B>(request: &Request<B>) -> Result<(), &'static str> {
         0 if request.version() == Version::HTTP_10 => Ok(()),
         _ => Err("a request needs exactly one Host header"),
     }
+}
+
+/// The origin that a request is for, on a connection that was made to `connected`. That differs only
+/// where `Host` has another name for the same loopback port.
+pub fn origin_within<B>(connected: &WebOrigin, request: &mut Request<B>) -> WebOrigin {
+    // A host in the request's first line must fit too, so it is judged as a second `Host`.
+    if let Some(Ok(host)) = request.uri().authority().map(|it| HeaderValue::from_str(it.as_str())) {
+        request.headers_mut().append(HOST, host);
+    }
+    let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+    let named = host.and_then(|host| WebOrigin::parse(connected.is_secure, host).ok());
+    let is_here =
+        |named: &WebOrigin| named.endpoint.is_reached_by(&connected.endpoint.destination());
+    named.filter(is_here).unwrap_or_else(|| connected.clone())
 }
 
 /// Lowers `Max-Forwards`. True if the request may go no further.

@@ -67,7 +67,7 @@ impl Refusal {
 impl From<DialError> for Refusal {
     fn from(error: DialError) -> Self {
         let status = match &error {
-            DialError::Denied(_) => StatusCode::FORBIDDEN,
+            DialError::Denied(_) | DialError::Forbidden(_) => StatusCode::FORBIDDEN,
             DialError::Unreachable(cause) if cause.kind() == io::ErrorKind::TimedOut => {
                 StatusCode::GATEWAY_TIMEOUT
             }

@@ -57,7 +57,8 @@ impl Policy {
             Request::Run { .. } | Request::Shell { .. } => self.decide_launch(request).decision,
             Request::CpuInfo => self.0.cpu_info().decision,
             Request::Team(name) => self.0.team_name(name).decision,
-            Request::Net(address) => self.0.net(address).decision,
+            Request::Net(address) => self.check_net(address),
+            Request::Http { method, url } => self.check_http(method, url),
             Request::Exec(program) => self.0.exec(program),
             Request::Call(name) => self.0.call(name),
         }

@@ -51,6 +51,14 @@ pub enum Request {
     Exec(String),
     /// For a child or one of its descendants, to make the system call of this name.
     Call(String),
+    /// To send an HTTP request to the origin of an `[[http]]` table.
+    #[non_exhaustive]
+    Http {
+        /// Such as `GET`.
+        method: String,
+        /// The URL. A run leaves out its query, which is not judged.
+        url: String,
+    },
 }
 
 /// What [`Request::Run`] and [`Request::Shell`] have in common.
@@ -64,7 +72,7 @@ pub(crate) struct Launch<'a> {
 
 impl Request {
     /// Reads `read PATH`, `write PATH`, `map PATH`, `list PATH`, `run PROGRAM ARG...`, `shell LINE`,
-    /// `net HOST:PORT`, `cpu-info`, `team NAME`, `exec PATH` or `call NAME`.
+    /// `net HOST:PORT`, `http METHOD URL`, `cpu-info`, `team NAME`, `exec PATH` or `call NAME`.
     pub fn parse<S: AsRef<str>>(words: &[S]) -> Result<Self, PolicyError> {
         Self::parse_at(words, &Origin::new(text::words(words)))
     }
@@ -84,13 +92,14 @@ impl Request {
             ["shell", line] => Self::shell(line.into()),
             ["list", path] => Self::List(path.into()),
             ["net", address] => Self::Net(address.into()),
+            ["http", method, url] => Self::Http { method: method.into(), url: url.into() },
             ["exec", path] => Self::Exec(path.into()),
             ["call", name] => Self::Call(name.into()),
             ["cpu-info"] => Self::CpuInfo,
             ["team", name] => Self::Team(name.into()),
             _ => {
                 return Err(origin.error(
-                    "a request is read|write|map|list|exec PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, cpu-info, team NAME or call NAME",
+                    "a request is read|write|map|list|exec PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, http METHOD URL, cpu-info, team NAME or call NAME",
                 ));
             }
         })
@@ -118,6 +127,7 @@ impl Request {
             Self::Team(name) => vec!["team", name],
             Self::List(path) => vec!["list", path],
             Self::Net(address) => vec!["net", address],
+            Self::Http { method, url } => vec!["http", method, url],
             Self::Exec(path) => vec!["exec", path],
             Self::Call(name) => vec!["call", name],
         }
@@ -154,6 +164,7 @@ impl Request {
             }
             Self::Run { .. } | Self::Shell { .. } | Self::CpuInfo | Self::Team(_) => None,
             Self::Net(address) => crate::policy::net::malformation(address),
+            Self::Http { method, url } => crate::policy::net::parse_request(method, url).err(),
             Self::Exec(_) | Self::Call(_) => None,
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::rule::check_variable;
 use crate::base::{sys, text};
-use crate::policy::net::NetGrant;
+use crate::policy::net::{HttpGrant, NetGrant};
 use crate::policy::path::exclusion::Exclusion;
 use crate::policy::spec::origin::{Origin, PolicyError, Sources, Stated};
 use crate::policy::spec::{Renaming, Spec, Variables};
@@ -59,6 +59,9 @@ impl Resolved {
         for grant in &spec.net {
             let origin = sources.origin(grant, "net", &text::word(&grant.value));
             self.net.push(NetGrant::new(&grant.value, origin)?);
+        }
+        for table in &spec.http {
+            self.http.push(HttpGrant::new(table, sources, &mut self.secrets)?.into());
         }
         for rule in &spec.run {
             if rule.value.program.is_none() {

@@ -7,13 +7,25 @@ use crate::policy::{Access, Exclusion, PathGrant, Policy, Resolved, Rule, RuleId
 impl Policy {
     /// This policy with the paths, addresses, programs and exclusions of `extra` too. Its limits,
     /// variables and descriptors stay as they are, and so does the confinement of children.
+    ///
+    /// If the two together would give away a secret, only the exclusions are added.
     pub(crate) fn widened(&self, extra: &Policy) -> Self {
+        let wider = self.joined(extra);
+        let Err(error) = wider.check_secrets_against(&wider) else { return wider };
+        tracing::warn!("the grants of an approval are left out: {error}");
+        let exclusions = extra.0.exclusions.clone();
+        self.joined(&Self(Resolved { exclusions, ..Resolved::default() }.into()))
+    }
+
+    fn joined(&self, extra: &Policy) -> Self {
         let (mut all, extra) = (Resolved::clone(&self.0), &*extra.0);
         all.paths.extend(extra.paths.iter().map(unmapped));
         all.executable.extend_from_slice(&extra.executable);
         all.exclusions.extend_from_slice(&extra.exclusions);
         all.index_paths();
         all.net.extend_from_slice(&extra.net);
+        all.http.extend_from_slice(&extra.http);
+        all.secrets.extend_from_slice(&extra.secrets);
         all.rules.extend(extra.rules.iter().map(added));
         all.shell = all.shell.or_else(|| extra.shell.as_ref().map(added));
         all.cpu_info = all.cpu_info.or_else(|| extra.cpu_info.clone());

@@ -50,6 +50,13 @@ impl Host {
         Ok(Self::Address(canonical(address)))
     }
 
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name.rsplit('.').next() == Some(LOCALHOST),
+            Self::Address(address) => address.is_loopback(),
+        }
+    }
+
     fn name(name: &str) -> Result<Self, &'static str> {
         let name = name.strip_suffix('.').unwrap_or(name);
         let is_label = |label: &str| {
@@ -58,6 +65,15 @@ impl Host {
         };
         let is_valid = name.len() <= MAX_NAME_BYTES && name.split('.').all(is_label);
         if is_valid { Ok(Self::Name(name.into())) } else { Err(BAD_HOST) }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => f.write_str(name),
+            Self::Address(address) => address.fmt(f),
+        }
     }
 }
 
@@ -102,48 +118,10 @@ impl From<SocketAddr> for Destination {
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.host, self.port) {
-            (Host::Name(name), None) => write!(f, "{name}"),
+            (host, None) => host.fmt(f),
             (Host::Name(name), Some(port)) => write!(f, "{name}:{port}"),
-            (Host::Address(address), None) => write!(f, "{address}"),
             (Host::Address(address), Some(port)) => SocketAddr::new(*address, port).fmt(f),
         }
-    }
-}
-
-/// Where to connect.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    pub host: Host,
-    pub port: u16,
-    /// True if the name was written with a final dot. That changes the lookup, but no verdict.
-    pub is_absolute: bool,
-}
-
-impl Endpoint {
-    /// Reads `HOST:PORT`, or `HOST` alone if there is a `default_port`.
-    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
-        let Destination { host, port } = Destination::parse(text)?;
-        let port = port.or(default_port).ok_or("the port is missing")?;
-        Ok(Self { host, port, is_absolute: is_absolute(split_port(text)?.0) })
-    }
-
-    pub fn destination(&self) -> Destination {
-        Destination { host: self.host.clone(), port: Some(self.port) }
-    }
-}
-
-/// The scheme, host and port of an HTTP URL.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WebOrigin {
-    /// True for `https`.
-    pub is_secure: bool,
-    pub endpoint: Endpoint,
-}
-
-impl WebOrigin {
-    pub fn parse(is_secure: bool, authority: &str) -> Result<Self, &'static str> {
-        let endpoint = Endpoint::parse(authority, Some(if is_secure { 443 } else { 80 }))?;
-        Ok(Self { is_secure, endpoint })
     }
 }
 
@@ -224,7 +202,7 @@ fn unbracketed(text: &str) -> &str {
 }
 
 /// The last colon starts a port, unless it is part of a bare IPv6 address.
-fn split_port(text: &str) -> Result<(&str, Option<u16>), &'static str> {
+pub(super) fn split_port(text: &str) -> Result<(&str, Option<u16>), &'static str> {
     match text.rsplit_once(':') {
         Some((host, port)) if !host.contains(':') || host.ends_with(']') || host.contains('/') => {
             let is_decimal = port.bytes().all(|byte| byte.is_ascii_digit());

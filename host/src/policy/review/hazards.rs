@@ -110,6 +110,7 @@ impl Policy {
         warnings.extend(grants.exclusions.iter().filter_map(|it| it.hard_link_warning()));
         warnings.extend(self.literal_star_warnings());
         warnings.extend(self.expectations().iter().filter_map(unknown_call_warning));
+        warnings.extend(self.plain_http_warnings());
         if let Some(origin) = &grants.unconfined {
             warnings.push(format!(
                 "children are not confined ({origin}): they have all of this user's rights"

@@ -77,6 +77,9 @@ impl Policy {
             listing.add(kind, text::path(&exclusion.real), &exclusion.origin);
         }
         grants.net.iter().for_each(|grant| listing.add("net", &grant.shown, &grant.origin));
+        for table in &grants.http {
+            table.lines().for_each(|line| listing.add("http", line, &table.origin));
+        }
         for (number, grant) in &grants.descriptors {
             let uses =
                 [Access::Read, Access::Write, Access::Map].into_iter().filter(|&a| grant.allows(a));

@@ -105,6 +105,12 @@ impl PolicyBuilder {
         self
     }
 
+    /// Grants HTTP requests to one origin. The first rule that allows a request applies.
+    pub fn http(mut self, rule: super::http_rule::HttpRule) -> Self {
+        self.spec.http.push(rule.0);
+        self
+    }
+
     /// Lets the guest start a program. The first rule that fits a request applies.
     pub fn run(mut self, rule: RunRule) -> Self {
         self.spec.run.push(rule.0.into());
@@ -255,6 +261,7 @@ impl PolicyBuilder {
             cases.map(|(case, folder)| resolved.strictest_spelling(case, &folder)).collect();
         let policy = Policy(resolved.into());
         policy.check_maps_against(&policy)?;
+        policy.check_secrets_against(&policy)?;
         Ok(policy)
     }
 }

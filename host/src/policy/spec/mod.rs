@@ -6,6 +6,7 @@ mod limit_table;
 
 pub(super) mod builder;
 pub(crate) mod file;
+pub(crate) mod http_rule;
 pub(super) mod limits;
 pub(super) mod origin;
 pub(super) mod run_rule;
@@ -74,6 +75,7 @@ table! {
         team: TeamSpec,
         limits: LimitsSpec,
         run: List<RuleSpec>,
+        http: Vec<http_rule::HttpSpec>,
         expect: ExpectSpec,
     }
 }

@@ -3,9 +3,11 @@
 mod children;
 mod embedding;
 mod guests;
+mod http_tables;
 mod limits;
 mod lookups;
 mod proxy;
+mod secrets;
 pub mod server;
 mod tools;
 mod verdicts;
@@ -48,6 +50,7 @@ impl Site {
         let mut command = self.dir.command(&self.expand(line));
         command.env("LD_PRELOAD", self.dir.path("resolver.so"));
         command.env("SSL_CERT_FILE", self.dir.path("ca.pem")).env_remove("SSL_CERT_DIR");
+        command.env("API_TOKEN", TOKEN);
         command
     }
 
@@ -77,6 +80,9 @@ impl Site {
         denials.map(destination).collect()
     }
 }
+
+/// What the host has in the variable `API_TOKEN`.
+const TOKEN: &str = "canary-4f1c9e";
 
 /// Grants the name `api.test`, and the loopback address that it resolves to, at one port.
 const API: &str = "--allow-net api.test:$GRANTED --allow-net 127.0.0.1:$GRANTED";

@@ -14,7 +14,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 const TLS_HANDSHAKE: u8 = 22;
 
-/// Makes an authority, saves it as `ca.pem`, and has it certify `api.test`.
+/// Makes an authority, saves it as `ca.pem`, and has it certify `api.test` and 127.0.0.1.
 pub fn issue_certificate(dir: &Dir) -> Arc<ServerConfig> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -22,7 +22,7 @@ pub fn issue_certificate(dir: &Dir) -> Arc<ServerConfig> {
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     dir.file("ca.pem", authority.pem());
     let key = KeyPair::generate().unwrap();
-    let names = CertificateParams::new(["api.test".to_owned()]).unwrap();
+    let names = CertificateParams::new(["api.test".into(), "127.0.0.1".into()]).unwrap();
     let chain = vec![names.signed_by(&key, &authority).unwrap().der().clone()];
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
     #[allow(deprecated, reason = "a test server needs no post-quantum key exchange")]
@@ -118,7 +118,7 @@ fn converse(stream: impl Read + Write, root: &Path) -> io::Result<()> {
         let received = skip_body(&mut stream, &head.to_lowercase())?;
         stream.get_mut().write_all(&respond(&head, received, root))?;
         stream.get_mut().flush()?;
-        if head.contains(" HTTP/1.0\r\n") {
+        if head.contains(" HTTP/1.0\r\n") || head.starts_with("GET /ragged") {
             return Ok(());
         }
     }
@@ -156,6 +156,9 @@ fn respond(head: &str, received: u64, root: &Path) -> Vec<u8> {
         "/echo" => message("200 OK", head.as_bytes()),
         "/stall" => Vec::new(),
         "/stall-in-body" => b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf".into(),
+        "/events" => b"HTTP/1.1 200 OK\r\n\r\ndata: first\n\n".into(),
+        // Nothing but the end of the connection ends this body.
+        "/ragged" => b"HTTP/1.1 200 OK\r\n\r\nhello".into(),
         "/long-head" => message(&format!("200 OK\r\nA: {}", "a".repeat(200_000)), b"hello"),
         _ if path.starts_with("/to/") => {
             message(&format!("302 Found\r\nLocation: {}", &path[4..]), b"")

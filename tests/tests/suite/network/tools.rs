@@ -1,4 +1,4 @@
-//! Real package managers fetch by name, over TLS, with no setting but the test's authority.
+//! Real package managers fetch by name, over TLS, with no setting of their own.
 
 use std::path::Path;
 
@@ -8,12 +8,16 @@ use serde_json::json;
 use super::{API, Site};
 
 /// `script` has `$URL`, and must print `fetched` with the granted port and fail with its neighbour.
+/// It runs under a `net` grant, and then under an `[[http]]` table.
 fn assert_fetches(site: &Site, flags: &str, script: &str) {
-    for (attempt, view) in ["auto", "off"].into_iter().enumerate() {
-        let flags = format!("--private-view {view} --allow-write . {API} {flags}");
+    let table = "version = 1\nnet = ['127.0.0.1:$GRANTED']\n\
+        [[http]]\nurl = 'https://api.test:$GRANTED'\nallow = ['GET /**', 'HEAD /**']";
+    site.dir.file("p.toml", site.expand(table));
+    let settings = [("auto", API), ("off", API), ("auto", "--policy p.toml")];
+    for (attempt, (view, grant)) in settings.into_iter().enumerate() {
+        let flags = format!("--private-view {view} --allow-write . {grant} {flags}");
         let run = |port: &str| {
-            let start =
-                format!("set -e; CA=$PWD/ca.pem; mkdir {attempt}-{port}; cd {attempt}-{port}");
+            let start = format!("set -e; mkdir {attempt}-{port}; cd {attempt}-{port}");
             site.shell(&flags, &format!("{start}; URL=https://api.test:{port}; {script}"))
         };
         assert_eq!(run("$GRANTED").ok().lines().last(), Some("fetched"));
@@ -38,7 +42,7 @@ fn git_clones() {
             git clone -q --bare source www/a.git; git -C www/a.git update-server-info",
         )
         .ok();
-    assert_fetches(&site, "", "git -c http.sslCAInfo=$CA clone -q $URL/a.git; cat a/a");
+    assert_fetches(&site, "", "git clone -q $URL/a.git; cat a/a");
 }
 
 #[test]
@@ -59,7 +63,7 @@ fn pip_installs() {
         .file("www/links.html", format!("<!DOCTYPE html><a href='{wheel}'>{wheel}</a>"));
     let pack = format!("python3 -m zipfile -c www/{wheel} sample.py sample-1.0.dist-info");
     site.dir.bash(&pack).ok();
-    let script = "/usr/bin/pip3 -q install --retries 0 --cert $CA --no-index -f $URL/links.html \
+    let script = "/usr/bin/pip3 -q install --retries 0 --no-index -f $URL/links.html \
         -t . sample; cat sample.py";
     assert_fetches(&site, "", script);
 }
@@ -73,7 +77,7 @@ fn npm_installs() {
     let manifest = json!({ "name": "sample", "version": "1.0.0" }).to_string();
     site.dir.file("package/package.json", manifest).file("package/a", "fetched\n").folder("www");
     site.dir.bash("tar czf www/sample.tgz package").ok();
-    let script = "npm install --prefix . --cafile $CA --registry $URL --fetch-retries 0 --no-audit \
+    let script = "npm install --prefix . --registry $URL --fetch-retries 0 --no-audit \
         $URL/sample.tgz; cat node_modules/sample/a";
     assert_fetches(&site, "", script);
 }
@@ -100,7 +104,7 @@ fn cargo_fetches() {
     site.dir.file("www/sa/mp/sample", entry.to_string());
     let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap().display();
     let script = format!(
-        "cp -r ../user/* .; PATH={toolchain}/bin:$PATH CARGO_HOME=$PWD/home CARGO_HTTP_CAINFO=$CA \
+        "cp -r ../user/* .; PATH={toolchain}/bin:$PATH CARGO_HOME=$PWD/home \
         CARGO_NET_RETRY=0 CARGO_REGISTRIES_OWN_INDEX=sparse+$URL/ cargo fetch -q; \
         cat home/registry/src/*/sample-1.0.0/src/lib.rs"
     );

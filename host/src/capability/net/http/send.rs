@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Frame, Incoming};
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody};
@@ -28,11 +28,19 @@ pub(super) async fn send(
     charge: Charge,
 ) -> Result<(Response<WasiBody>, Driver), Error> {
     let origin = http::origin_of(request.uri()).or(Err(Error::HttpRequestUriInvalid))?;
-    let connecting = async { dialer.open(&dialer.route(origin, &mut request).await?).await };
-    let server = timeout(options.connect_timeout.unwrap_or(DEFAULT_TIMEOUT), connecting)
-        .await
-        .or(Err(Error::ConnectionTimeout))?
-        .map_err(error_code)?;
+    let connecting = async {
+        let route = dialer.clear(origin, &mut request).await?.prepare(&mut request);
+        dialer.open(&route).await
+    };
+    let server = match timeout(options.connect_timeout.unwrap_or(DEFAULT_TIMEOUT), connecting).await
+    {
+        Ok(Ok(server)) => server,
+        Ok(Err(denial @ DialError::Forbidden(_))) => {
+            return Ok((forbidden(&denial), Box::new(async { Ok(()) })));
+        }
+        Ok(Err(error)) => return Err(error_code(error)),
+        Err(_elapsed) => return Err(Error::ConnectionTimeout),
+    };
     let (mut sender, connection) =
         http::client().max_buf_size(CHUNK_BYTES).handshake(TokioIo::new(server.stream)).await?;
 
@@ -64,9 +72,17 @@ pub(super) async fn send(
     Ok((response, Box::new(driver)))
 }
 
+/// What a child would get from the proxy for the same request.
+fn forbidden(denial: &DialError) -> Response<WasiBody> {
+    let text = Full::from(format!("lockgate: {denial}\n"));
+    let mut response = Response::new(text.map_err(|never| match never {}).boxed_unsync());
+    *response.status_mut() = StatusCode::FORBIDDEN;
+    response
+}
+
 fn error_code(error: DialError) -> Error {
     match error {
-        DialError::Denied(_) => Error::HttpRequestDenied,
+        DialError::Denied(_) | DialError::Forbidden(_) => Error::HttpRequestDenied,
         DialError::Unresolved(LookupError::Temporary) => Error::DnsTimeout,
         DialError::Unresolved(_) => Error::DnsError { rcode: None, info_code: None },
         DialError::Unreachable(error) => match error.kind() {

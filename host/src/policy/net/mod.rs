@@ -1,13 +1,21 @@
-//! Network grants.
+//! Network grants: `net` for connections, and `[[http]]` for requests.
 
+mod endpoint;
 mod host;
+mod http;
+mod http_grant;
+mod requests;
+mod secrets;
+mod template;
 
-pub(crate) use host::{
-    Destination, Endpoint, Host, LOCALHOST, LOOPBACK, Scope, WebOrigin, canonical, is_absolute,
-};
+pub(crate) use endpoint::{Endpoint, WebOrigin};
+pub(crate) use host::{Destination, Host, LOCALHOST, LOOPBACK, Scope, canonical, is_absolute};
+pub(crate) use http::{HttpRequest, HttpRuling, parse_request};
+pub(crate) use http_grant::HttpGrant;
+pub(crate) use requests::RequestPattern;
+pub(crate) use secrets::{Hidden, Secret};
 
-use super::decide::Ruling;
-use super::{Decision, Origin, Policy, PolicyError, Resolved, Rule, Verdict};
+use super::{Decision, Origin, Policy, PolicyError, Resolved, Rule};
 use crate::base::text;
 
 const FORMS: &str = "write HOST[:PORT], as in example.com:443, *.example.com, 10.0.0.5:5432, \
@@ -44,12 +52,6 @@ pub(super) fn malformation(address: &str) -> Option<&'static str> {
 }
 
 impl Resolved {
-    pub(super) fn net(&self, address: &str) -> Ruling<()> {
-        let decision = Destination::parse(address)
-            .map_or_else(Decision::deny, |destination| self.destination(None, &destination));
-        Ruling { granted: (decision.verdict == Verdict::Allow).then_some(()), decision }
-    }
-
     fn net_grants<'a>(&'a self, rule: Option<&'a Rule>) -> impl Iterator<Item = &'a NetGrant> {
         self.net.iter().chain(rule.into_iter().flat_map(|rule| &rule.net))
     }
@@ -71,7 +73,22 @@ impl Resolved {
 impl Policy {
     /// The verdict for the guest or, with a `rule`, for that rule's children. It looks nothing up.
     pub(crate) fn decide_net(&self, rule: Option<&Rule>, destination: &Destination) -> Decision {
-        self.0.destination(rule, destination)
+        let Some(table) = self.http_grant_at(destination) else {
+            return self.decide_by_net_grants(rule, destination);
+        };
+        let reason =
+            format!("an [[http]] table grants requests to {}, and no connection", table.url);
+        Decision::deny(reason).by(&table.origin)
+    }
+
+    /// As [`decide_net`](Self::decide_net), for the host's own connection to an `[[http]]` origin.
+    pub(crate) fn decide_by_net_grants(&self, rule: Option<&Rule>, to: &Destination) -> Decision {
+        self.0.destination(rule, to)
+    }
+
+    /// Answers `net HOST:PORT`.
+    pub(super) fn check_net(&self, address: &str) -> Decision {
+        Destination::parse(address).map_or_else(Decision::deny, |it| self.decide_net(None, &it))
     }
 
     /// Whether every grant that covers `name` writes it with a final dot. It must then be looked up
@@ -82,7 +99,7 @@ impl Policy {
     }
 
     pub(crate) fn grants_net_to(&self, rule: &Rule) -> bool {
-        self.0.net_grants(Some(rule)).next().is_some()
+        self.0.net_grants(Some(rule)).next().is_some() || !self.0.http.is_empty()
     }
 
     /// The port of the grant that lets the guest look `name` up, if that grant has one.
