@@ -20,7 +20,7 @@ pub(crate) struct Auditor {
 /// What is recorded with a request, besides the decision on it.
 #[derive(Default)]
 pub(crate) struct Circumstances {
-    /// None if the guest itself asked.
+    /// The process that asked. None if the guest itself did.
     pub child: Option<Child>,
     /// What was to be done with the file, if the request is for one.
     pub operation: Option<Operation>,

@@ -42,9 +42,10 @@ pub struct Trace {
 pub(super) struct Record {
     pub uses: HashSet<Use>,
     use_bytes: usize,
-    /// By the words of the request. Those that the policy tolerates are marked true.
+    /// One event for each denied request, by its words, with whether the policy tolerates it.
     pub denials: BTreeMap<Vec<String>, (AuditEvent, bool)>,
-    /// For untolerated denials and tolerated ones apart, so that neither can crowd out the other.
+    /// The count and the bytes of the untolerated denials, and of the tolerated ones. Each sort has its
+    /// own limit, so that neither can crowd out the other.
     denial_totals: [(usize, usize); 2],
     /// Why something is missing from the record, if anything is.
     pub gap: Option<String>,

@@ -31,7 +31,7 @@ impl Intent {
         matches!(self, Self::Write { may_create: true } | Self::Create | Self::Replace)
     }
 
-    /// None for `O_PATH`, which needs no grant.
+    /// What an open with these flags is for. None for `O_PATH`, which needs no grant.
     fn of_open(flags: c_int) -> Option<Self> {
         let has = |wanted: c_int| flags & wanted == wanted;
         let writes = flags & O_ACCMODE != O_RDONLY || has(O_TRUNC) || has(O_CREAT);

@@ -27,7 +27,7 @@ const CALLERS_OWN_ERRORS: [Errno; 6] =
 pub(super) struct TypedPath {
     /// The caller's descriptor at which a relative path starts, or `AT_FDCWD`.
     pub start: RawFd,
-    /// None means the descriptor itself.
+    /// The path from there. None if the call is about the descriptor itself.
     pub path: Option<PathBuf>,
     pub follows_link: bool,
 }
@@ -62,7 +62,7 @@ impl TypedPath {
 }
 
 impl Target {
-    /// None where the call would fail, or succeed, whatever is granted.
+    /// Looks `typed` up as the caller would. None where the call would fail, or succeed, whatever is granted.
     pub fn find(
         call: &Syscall,
         intent: Intent,
@@ -108,7 +108,7 @@ impl Target {
         }))
     }
 
-    /// For a path that leads the caller nowhere, which may be the doing of its view.
+    /// The host's file at a path that leads the caller nowhere, if its view is what conceals that file.
     fn if_concealed(call: &Syscall, typed: TypedPath, policy: &Policy) -> io::Result<Option<Self>> {
         if typed.path.as_ref().is_some_and(|path| path.as_os_str().is_empty()) {
             return Ok(None);
@@ -122,7 +122,7 @@ impl Target {
         Ok(if is_concealed { Self::on_host(typed, &absolute) } else { None })
     }
 
-    /// For a path that the view keeps from the caller. What exists is judged by the host's own tree.
+    /// What the host's own tree has at a path that the view keeps from the caller.
     fn on_host(typed: TypedPath, absolute: &Path) -> Option<Self> {
         // The view's own `/proc` and terminals take the place of the host's, and no grant changes that.
         if absolute.starts_with("/proc") || absolute.starts_with("/dev/pts") {

@@ -82,7 +82,8 @@ pub(super) fn standing_for(
     found.collect()
 }
 
-/// None as soon as it finds one that may hold secrets, or more than `limit`, or cannot look further.
+/// Adds to `unread` the files beneath `folder` that were not read. It gives up with None at one that may
+/// hold secrets, after more than `limit`, or where it cannot look further.
 fn find_unread(
     folder: &Path,
     read: &BTreeSet<PathBuf>,

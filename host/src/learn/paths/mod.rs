@@ -18,7 +18,7 @@ pub(super) struct LearnedPath {
     pub comment: Option<String>,
 }
 
-/// Gathers the uses of one holder of grants: the guest with its shell, or one rule's children.
+/// The paths that one holder of grants used: the guest with its shell, or one rule's children.
 pub(super) struct UsedPaths<'a> {
     given: &'a Policy,
     /// The rule whose children's uses are gathered, with the paths that they were given.
@@ -37,7 +37,7 @@ pub(super) struct UsedPaths<'a> {
 }
 
 impl<'a> UsedPaths<'a> {
-    /// For the guest, and for its `shell` if it used that.
+    /// Gathers the uses of the guest, and of its `shell` if it used that.
     pub fn of_guest(given: &'a Policy, shell: Option<&'a Rule>) -> Self {
         let children = shell.map(|rule| (rule, ChildGrants::new(given, rule)));
         let [touched, write, map, exec, read, read_by_guest, list, seen] = Default::default();

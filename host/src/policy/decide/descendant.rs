@@ -43,7 +43,7 @@ impl Rule {
 }
 
 impl Resolved {
-    /// It is allowed if the descendants of the shell, or of any rule, may start it.
+    /// Allows `program` if the descendants of the shell, or of any rule, may start it.
     pub(crate) fn exec(&self, program: &str) -> Decision {
         let typed = Path::new(program);
         let real = self.search_path.find_as_child(typed, &self.cwd);
@@ -86,7 +86,7 @@ impl Decision {
         Self::deny("a child can read its own /proc only in the private view, and never write it")
     }
 
-    /// For a system call that a child's filter or the broker has refused.
+    /// The denial of a system call that a child's filter or the broker has refused.
     pub(crate) fn refused_call(name: &str) -> Self {
         match name {
             "socket" | "bind" | "listen" | "sendto" | "sendmsg" | "sendmmsg" => {

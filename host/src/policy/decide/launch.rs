@@ -4,8 +4,8 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use nix::errno::Errno;
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use super::Ruling;
 use crate::base::text;
@@ -92,10 +92,9 @@ impl Policy {
                 // Being there shows a child no more than a listing would.
                 let ruling = self.0.plain_path(Access::List, Path::new(dir));
                 Some(match ruling.granted {
-                    Some(place) => match place.open(OFlags::PATH | OFlags::DIRECTORY) {
-                        Ok((folder, _)) => Ok(folder.into()),
-                        Err(errno) => Err(Errno::from_raw(errno.raw_os_error())),
-                    },
+                    Some(place) => place
+                        .open(OFlags::PATH | OFlags::DIRECTORY)
+                        .map(|(folder, _)| folder.into()),
                     None => {
                         let reason = Some("no grant covers the working directory".into());
                         let remedy =

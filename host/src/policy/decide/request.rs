@@ -63,7 +63,7 @@ pub enum Request {
 
 /// What [`Request::Run`] and [`Request::Shell`] have in common.
 pub(crate) struct Launch<'a> {
-    /// None for a shell line.
+    /// The name of the program. A shell line has none, and is the only argument.
     pub program: Option<&'a str>,
     pub args: &'a [String],
     pub env: &'a BTreeMap<String, String>,

@@ -13,7 +13,7 @@ use crate::base::text;
 
 pub(crate) const MAX_BYTES: usize = 1 << 20;
 
-/// Read first, so that a later version's new keys are not reported as mistakes.
+/// The version is read before the rest, so that a later version's new keys are not reported as mistakes.
 #[derive(Deserialize)]
 struct Header {
     version: Option<Spanned<i64>>,
@@ -26,14 +26,14 @@ pub(super) fn read(path: &Path) -> Result<(Spec, Sources), PolicyError> {
     parse(path, &bytes)
 }
 
-/// It stops once there is more than a policy file may hold.
+/// Reads a policy file, and stops once there is more than one may hold.
 pub(crate) fn read_bytes(file: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// `path` is only for naming the file.
+/// Parses the bytes of a policy file. `path` only names the file in origins and errors.
 pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<(Spec, Sources), PolicyError> {
     let name = name_of(path);
     if bytes.len() > MAX_BYTES {

@@ -21,7 +21,7 @@ const REPEATED_SECTIONS: [&str; 2] = ["run", "http"];
 #[derive(Default)]
 pub(crate) struct Comments {
     on_keys: HashMap<String, String>,
-    /// By the list's key and the item's words.
+    /// Each comment is filed under its list's key and its item's words.
     on_items: HashMap<(String, Vec<String>), String>,
 }
 

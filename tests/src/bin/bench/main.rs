@@ -19,6 +19,7 @@ mod programs;
 mod reducing;
 mod spawning;
 mod teams;
+mod watching;
 
 use std::{env, fs};
 
@@ -39,6 +40,7 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("spawn_big_guest", Some(0.9), spawning::spawn_big_guest),
     ("spawn_vs_bwrap", None, spawning::spawn_vs_bwrap),
     ("pipe_vs_native", Some(0.9), spawning::pipe_vs_native),
+    ("watching", Some(0.33), watching::watching),
     ("blob_sharing", Some(7.0), loading::blob_sharing),
     ("channel_vs_crossbeam", Some(1.0), |_| teams::channel_vs_crossbeam(64)),
     #[cfg(feature = "mpi")]

@@ -1,6 +1,8 @@
 //! A run whose children cannot be seen or recorded fails, and says why.
 
-use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, thread};
 
 use lockgate::{AuditEventKind, Output, Policy, PolicyDraft, Run, Trace};
 use lockgate_tests::{Dir, eventually, guest, installed};
@@ -111,4 +113,25 @@ fn both_paths_of_a_call_are_judged() {
         let granted = shell(&dir, &format!("{flags} --allow-write ."), &script);
         assert!(!granted.stderr.contains(request), "{}", granted.stderr);
     }
+}
+
+#[test]
+fn calls_that_arrive_while_an_observer_is_slow_are_all_seen() {
+    let dir = project();
+    (0..8).for_each(|index| _ = dir.file(&format!("many/{index}"), "x"));
+    let policy = Policy::builder().shell().read(dir.path("many")).build().unwrap();
+    let script = format!("for file in {}/*; do cat $file & done; wait", dir.path("many").display());
+    let (seen, stdout) = (Arc::new(Mutex::new(0)), Output::capture(100));
+    let count = seen.clone();
+    let run = Run::new(&guest("pipe"), &policy).args(["-c", &script]).stdout(&stdout);
+    let run = run.watch_children(true).audit(move |event| {
+        if event.child.is_some() && event.to_json().contains("many/") {
+            // This is long enough for the broker's second thread to take the other calls.
+            thread::sleep(Duration::from_millis(50));
+            *count.lock().unwrap() += 1;
+        }
+        Ok(())
+    });
+    assert!(run.run().unwrap().success());
+    assert_eq!((*seen.lock().unwrap(), stdout.take()), (8, b"xxxxxxxx".into()));
 }
