@@ -41,6 +41,7 @@ mod policy;
 mod preview1;
 mod process;
 mod runtime;
+pub mod sandbox;
 mod scope;
 mod stdio;
 mod sync;
@@ -52,6 +53,8 @@ pub use {wasmtime, wasmtime_wasi};
 
 pub use base::error::{Error, ErrorKind};
 pub use base::status::ExitStatus;
+#[doc(hidden)]
+pub use children::JobControl;
 pub use collective::{MpiJob, Node};
 pub use confine::{ChildTrial, Confinement};
 pub use embed::linker;
@@ -68,10 +71,12 @@ pub use policy::{
     Decision, Expectation, Grant, Limits, Policy, PolicyBuilder, PolicyError, PrivateView, Request,
     RunRule, Verdict,
 };
+pub use process::{ChildrenStats, TotalLimit};
 pub use runtime::{
     Activity, Guest, Import, Inspection, LoadError, Outcome, Report, Run, Runtime, RuntimeBuilder,
     StoreData, WorkerStats,
 };
+pub use sandbox::Sandbox;
 pub use scope::RunError;
 pub use stdio::{Input, Output};
 pub use sync::{Barrier, Blob, BlobWriter, Channel, Counter, Member};

@@ -7,6 +7,7 @@
 //   attempts signal PID        prints each way in which it could signal or reschedule PID
 //   attempts own               work on itself and its own files; prints what failed
 //   attempts attributes FILE   prints each way in which it could read, watch or set FILE's attributes
+//   attempts delegate CGROUP   marks a cgroup as systemd marks one that it has delegated
 //   attempts hop               forks and exits in turn, to outrun whoever ends it
 #define _GNU_SOURCE
 #include <errno.h>
@@ -311,6 +312,7 @@ int main(int count, char **words) {
     else if (strcmp(what, "signal") == 0 && atoi(target) > 1) signal_other(atoi(target));
     else if (strcmp(what, "own") == 0) own_processes(), own_files();
     else if (strcmp(what, "attributes") == 0) attributes(target);
+    else if (strcmp(what, "delegate") == 0) return setxattr(target, "user.delegate", "1", 1, 0);
     else if (strcmp(what, "hop") == 0) hop();
     else return 2;
     return 0;

@@ -11,6 +11,8 @@ mount -t devpts pts /dev/pts
 ln -s /proc/self/fd /dev/fd
 ln -s /proc/self/fd/0 /dev/stdin
 chmod 1777 /tmp /dev/shm /home
+mount -t cgroup2 cgroup /sys/fs/cgroup
+echo '+memory +pids' > /sys/fs/cgroup/cgroup.subtree_control
 failures=0
 
 # expect NAME WANTED GOT
@@ -78,6 +80,58 @@ crash_handler() {
     expect "its control" dumped "$(ls / | grep dumped)"
 }
 
+# An orphan's chmod takes the broker, which Yama lets read only the host's descendants.
+orphans_under_yama() {
+    echo 1 > /proc/sys/kernel/yama/ptrace_scope
+    local job='sleep 1; : > f; chmod 600 f && echo worked; : > done'
+    expect "an orphan under Yama" worked \
+        "$(confined --allow-write . "( { $job; } & ); until [ -e done ]; do sleep 0.2; done; rm f done")"
+    echo 0 > /proc/sys/kernel/yama/ptrace_scope
+}
+
+# confined FLAG... LINE
+confined() {
+    "${as_user[@]}" lockgate exec --private-view "$view" "${@:1:$#-1}" bash -c "${*: -1}" 2>&1 < /dev/null
+}
+
+groups_in() { (cd "$1" && echo */); }
+
+# The user gets a delegated cgroup, in which this shell stays in `shell` and children go beneath `jobs`.
+exact_limits() {
+    local top=/sys/fs/cgroup/user-$user-$view
+    mkdir -p "$top"/{shell,jobs,scope}
+    echo '+memory +pids' > "$top/cgroup.subtree_control"
+    attempts delegate "$top/scope"
+    chown -R "$user" "$top"
+    echo $$ > "$top/shell/cgroup.procs"
+    local exact=(--cgroup "$top/jobs" --exact-limits) hog='dd bs=80M count=1 if=/dev/zero of=/dev/null'
+
+    expect "exact memory, and a control" $'137\n0' "$(
+        confined "${exact[@]}" --max-total-memory 40MiB "sleep 1000 & $hog; wait" > /dev/null; echo $?
+        confined "${exact[@]}" --max-total-memory 200MiB "$hog" > /dev/null; echo $?
+    )"
+    expect "exact processes" "sh: 0: Cannot fork" \
+        "$(confined "${exact[@]}" --max-total-processes 3 'exec sh -c "for n in 1 2 3; do sleep 1000 & done"')"
+    expect "CPU in a cgroup" 137 \
+        "$(confined "${exact[@]}" --max-total-memory 1GiB --max-total-cpu 1s 'while :; do :; done' > /dev/null; echo $?)"
+    expect "a write grant over the cgroup" 1 \
+        "$(confined "${exact[@]}" --allow-write "$top/shell" true | grep -c 'let children leave')"
+
+    # It starts lockgate alone in the delegated `scope`, as systemd-run would.
+    local in_scope=(bash -c 'echo $$ > "$0/cgroup.procs"; exec "$@"' "$top/scope" "${as_user[@]}" lockgate)
+    expect "check in a delegated cgroup" 1 "$("${in_scope[@]}" check | grep -c 'processes: exact')"
+    "${in_scope[@]}" exec --private-view "$view" --allow-write . --exact-limits --max-total-memory 1GiB \
+        bash -c ': > began; sleep 1000' < /dev/null > /dev/null 2>&1 &
+    until [ -e began ] || ! kill -0 $!; do sleep 0.1; done
+    expect "its cgroups" 2 "$(groups_in "$top/scope" | wc -w)"
+    kill -KILL $!
+    wait $! 2>/dev/null
+    rm -f began
+    for _ in {1..200}; do [ "$(groups_in "$top/scope")" = '*/' ] && break; sleep 0.1; done
+    expect "no cgroup is left" '*/ */' "$(groups_in "$top/jobs") $(groups_in "$top/scope")"
+    echo $$ > /sys/fs/cgroup/cgroup.procs
+}
+
 main_job() {
     echo 'one two two' | tee a.txt | gzip > b.txt.gz
     expect "two workers count words" "4 two 2 one" "$(
@@ -105,6 +159,8 @@ for user in 0 65534; do
     for view in off require; do
         echo "user $user, private view $view"
         cd "$("${as_user[@]}" mktemp -dp /home)" && boundaries
+        orphans_under_yama
+        exact_limits
     done
 done
 as_user=()

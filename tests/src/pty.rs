@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
@@ -45,7 +46,10 @@ impl Pty {
     #[expect(unsafe_code)]
     pub fn start(&self, command: &mut Command) -> Child {
         let device = || self.device.try_clone().unwrap();
-        command.stdin(device()).stdout(device()).stderr(device()).env("TERM", "xterm");
+        command.stdin(device()).stdout(device()).stderr(device());
+        if !command.get_envs().any(|(name, _)| name == "TERM") {
+            command.env("TERM", "xterm");
+        }
         let take_terminal = || {
             rustix::process::setsid()?;
             Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
@@ -61,6 +65,19 @@ impl Pty {
 
     pub fn press(&self, keys: &str) {
         (&self.master).write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Types until neither the terminal nor whoever reads it has taken anything for a while.
+    pub fn press_while_it_fits(&self, keys: &str) {
+        let pause = rustix::event::Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+        let has_room = || {
+            rustix::event::poll(&mut [PollFd::new(&self.master, PollFlags::OUT)], Some(&pause))
+                == Ok(1)
+        };
+        keys.as_bytes()
+            .chunks(64)
+            .take_while(|_| has_room())
+            .for_each(|keys| (&self.master).write_all(keys).unwrap());
     }
 
     /// Waits until `text` is shown, and returns what came before it.

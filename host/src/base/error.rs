@@ -43,6 +43,8 @@ pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
     cause: Option<Arc<io::Error>>,
+    /// True if all was ready for a child, and the kernel then refused its program.
+    is_from_execve: bool,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -57,7 +59,7 @@ pub(crate) use fail;
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Box<str>>) -> Self {
-        Self { kind, message: message.into(), cause: None }
+        Self { kind, message: message.into(), cause: None, is_from_execve: false }
     }
 
     pub(crate) fn os(doing: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
@@ -69,7 +71,20 @@ impl Error {
             Some(Errno::EMFILE | Errno::ENFILE | Errno::E2BIG) => ErrorKind::LimitExceeded,
             _ => ErrorKind::Io,
         };
-        Self { kind, message: format!("{doing}: {cause}").into(), cause: Some(cause.into()) }
+        Self {
+            kind,
+            message: format!("{doing}: {cause}").into(),
+            cause: Some(cause.into()),
+            is_from_execve: false,
+        }
+    }
+
+    pub(crate) fn of_execve(doing: impl fmt::Display, cause: Errno) -> Self {
+        Self { is_from_execve: true, ..Self::os(doing, cause) }
+    }
+
+    pub(crate) fn is_from_execve(&self) -> bool {
+        self.is_from_execve
     }
 
     /// The class of the failure.

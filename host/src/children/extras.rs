@@ -14,8 +14,9 @@ pub(super) fn for_jail(
     rule: &Arc<Rule>,
 ) -> Result<Extras> {
     let ParentSettings { gate, network, watches_children, .. } = parent;
-    let mut extras = Extras::default();
-    network.add_to(&mut extras, gate, policy, rule, *watches_children)?;
+    let mut extras = Extras { shares_signals: parent.shares_signals, ..Extras::default() };
+    let hears_of_connections = *watches_children || parent.asks_about_connections;
+    network.add_to(&mut extras, gate, policy, rule, hears_of_connections)?;
     if *watches_children {
         extras.handlers.push(Arc::new(Watcher::new(policy, rule, gate.auditor())));
     }

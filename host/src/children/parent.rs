@@ -1,8 +1,10 @@
 //! One worker's, or one sandbox's, way to start children.
 
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::time::Instant;
 
 use super::jails::Jails;
+use super::monitor::Monitor;
 use super::relay::Relay;
 use super::started::{Needs, Started};
 use super::{Children, extras};
@@ -30,6 +32,10 @@ pub(crate) struct ParentSettings {
     pub network: Arc<TeamNetwork>,
     pub usage: Arc<Usage>,
     pub watches_children: bool,
+    /// Whether the approval hook hears of connections even under a policy that grants none.
+    pub asks_about_connections: bool,
+    /// Whether one child may signal another of the same jail, as the commands of a sandbox may.
+    pub shares_signals: bool,
 }
 
 pub(super) struct ParentState {
@@ -48,6 +54,7 @@ pub(crate) struct NewChild {
     /// The relays that its streams lead to.
     pub relays: Vec<Arc<Relay>>,
     pub charge: Arc<Charge>,
+    pub deadline: Option<Instant>,
 }
 
 impl Parent {
@@ -72,7 +79,11 @@ impl Parent {
             self.gate().listen_for_exclusions(Arc::downgrade(&self.0) as _);
         });
         let quota = &self.0.settings.quota;
-        match quota.charge(count) {
+        let after_pruning = || {
+            self.children().prune();
+            quota.charge(count)
+        };
+        match quota.charge(count).or_else(after_pruning) {
             Some(charge) => Ok(charge.into()),
             None => fail!(
                 LimitExceeded,
@@ -110,18 +121,26 @@ impl Parent {
     }
 
     pub async fn start(&self, child: NewChild) -> Result<Arc<Started>> {
-        let NewChild { request, jail, invocation, relays, charge } = child;
+        let NewChild { request, jail, invocation, relays, charge, deadline } = child;
         let process = self.children().0.launcher.start(&jail, invocation).await?;
         tracing::debug!("opened child {}: {request}", process.pid());
-        self.children().add(|number| Started {
+        let started = self.children().add(|number| Started {
             number,
             process,
             request,
             auditor: self.gate().auditor().clone(),
             usage: self.0.settings.usage.clone(),
+            deadline,
+            cut_short: OnceLock::new(),
+            is_released: false.into(),
             end_record: Once::new(),
             needs: Mutex::new(Some(Needs { _jail: jail, relays, _charge: charge })),
-        })
+        })?;
+        if deadline.is_some() || self.children().0.launcher.next_sample().is_some() {
+            let watched = self.children().with_monitor(Monitor::wake);
+            watched.inspect_err(|_| self.children().end_these(std::slice::from_ref(&started)))?;
+        }
+        Ok(started)
     }
 }
 

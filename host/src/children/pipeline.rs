@@ -1,6 +1,5 @@
 //! A running pipeline, and how it ended.
 
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,7 +10,7 @@ use super::Children;
 use super::relay::Relay;
 use super::started::Started;
 use super::stream::{Reader, Writer};
-use crate::base::error::{Error, Result, fail};
+use crate::base::error::{Result, fail};
 use crate::base::status::ExitStatus;
 use crate::policy::Request;
 use crate::stdio::{Endpoint, WorkerOutput};
@@ -83,12 +82,7 @@ impl Pipeline {
             None => wait::within(timeout, self.conclude()).await?,
         };
         for relay in &self.relays {
-            if let Some(Err(error)) =
-                wait::unless(wait::until(deadline), relay.output().delivered()).await
-                && error.kind() != io::ErrorKind::BrokenPipe
-            {
-                return Err(Error::os("cannot pass on a child's output", error));
-            }
+            wait::unless(wait::until(deadline), relay.delivered()).await.transpose()?;
         }
         Ok(outcome)
     }
@@ -98,6 +92,7 @@ impl Pipeline {
         for stage in &self.stages {
             stages.push(stage.wait().await?);
         }
+        self.owner.check_totals_after_exit();
         self.relays.iter().for_each(|relay| relay.catch_up());
         let success = stages.iter().enumerate().all(|(index, status)| {
             let is_shell = matches!(self.stages[index].request, Request::Shell { .. });
@@ -120,7 +115,8 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        if !self.owner.is_in_fork() {
+        // Children that have time to clean up are left to their owner.
+        if !self.owner.is_in_fork() && self.owner.grace_end().is_none() {
             self.owner.end_these(&self.stages);
         }
     }

@@ -11,6 +11,7 @@ use std::thread::{self, JoinHandle};
 
 use nix::poll::PollFlags;
 
+use crate::base::error::{Doing, Result};
 use crate::base::fd;
 use crate::base::lock::lock;
 use crate::stdio::{Endpoint, WorkerOutput};
@@ -55,6 +56,14 @@ impl Relay {
     /// Whether it has stopped at a failure that its output has since got over, as a capture can.
     pub fn is_obsolete(&self) -> bool {
         lock(&self.forwarder.pipe).is_none() && self.output().backlog().is_ok()
+    }
+
+    /// Waits until the output has taken all that was forwarded. A reader that has left is no error.
+    pub async fn delivered(&self) -> Result<()> {
+        match self.output().delivered().await {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            delivery => delivery.doing("cannot pass on a child's output"),
+        }
     }
 
     pub fn output(&self) -> &WorkerOutput {

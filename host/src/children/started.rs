@@ -1,6 +1,8 @@
 //! One child that has started, and the record of its end.
 
-use std::sync::{Arc, Mutex, Once};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::time::Instant;
 
 use super::relay::Relay;
 use crate::base::error::{Result, fail};
@@ -10,7 +12,7 @@ use crate::base::status::ExitStatus;
 use crate::base::usage::Usage;
 use crate::gate::{AuditEventKind, Auditor};
 use crate::policy::Request;
-use crate::process::{PreparedJail, Process};
+use crate::process::{PreparedJail, Process, TotalLimit};
 use crate::wait;
 
 pub(crate) struct Started {
@@ -20,9 +22,22 @@ pub(crate) struct Started {
     pub request: Request,
     pub auditor: Arc<Auditor>,
     pub usage: Arc<Usage>,
+    /// When it is killed with its descendants, unless it has exited.
+    pub deadline: Option<Instant>,
+    /// Why the owner killed it, if that was not its holder's wish.
+    pub cut_short: OnceLock<CutShort>,
+    /// True once its holder has let go of it.
+    pub is_released: AtomicBool,
     pub end_record: Once,
     /// None once the child has been ended.
     pub needs: Mutex<Option<Needs>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum CutShort {
+    TimedOut,
+    Cancelled,
+    OverLimit(TotalLimit),
 }
 
 /// What a child and its descendants need for as long as any of them runs.

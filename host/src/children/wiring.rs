@@ -71,6 +71,7 @@ impl Parent {
                 request,
                 relays: pipeline.relays.clone(),
                 charge: charge.clone(),
+                deadline: None,
             };
             pipeline.stages.push(self.start(child).await?);
         }
@@ -164,7 +165,7 @@ fn pipe() -> Result<(OwnedFd, OwnedFd)> {
     pipe2(OFlag::O_CLOEXEC).doing("cannot make a pipe")
 }
 
-fn null() -> Result<OwnedFd> {
+pub(crate) fn null() -> Result<OwnedFd> {
     File::options()
         .read(true)
         .write(true)

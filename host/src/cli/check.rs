@@ -8,6 +8,7 @@ use lockgate::{
 };
 use serde_json::{Value, json};
 
+use crate::delegation;
 use crate::policy_flags::{PolicyFlags, describe_limits};
 use crate::show::{explain, printable, printable_json};
 
@@ -43,6 +44,7 @@ pub fn report(options: Options) -> Result<(String, u8)> {
     let audit_path = options.grants.audit_path(Node::default());
     let policy = options.grants.policy()?;
     let Findings { mut lines, mut json, passed } = if options.request.is_empty() {
+        let (policy, _delegation) = delegation::adopt(policy.clone());
         review(&policy)
     } else {
         let has_flags = options.request.iter().any(|word| word.starts_with("--"));
@@ -127,6 +129,7 @@ fn review(policy: &Policy) -> Findings {
     lines.push(format!("expect: {} passed, {failed} failed", cases.len() - failed));
 
     let limits = limits.into_iter().map(|(name, value)| (name, value.map(|(number, _)| number)));
+    let has_exact_limits = trial.failure.is_none() && trial.lack_of_exact_limits.is_none();
     let json = json!({
         "passed": failed == 0,
         "expect": cases,
@@ -139,6 +142,8 @@ fn review(policy: &Policy) -> Findings {
             "failure": trial.failure.or_else(|| kernel.shortfall()),
             "private_view": trial.has_private_view,
             "lack_of_private_view": trial.lack_of_private_view,
+            "exact_limits": has_exact_limits,
+            "lack_of_exact_limits": trial.lack_of_exact_limits,
             "caveats": trial.caveats,
         },
     });
@@ -163,9 +168,14 @@ fn describe_children(policy: &Policy, kernel: &Confinement, trial: &ChildTrial) 
         None if policy.private_view() == PrivateView::Off => "turned off".into(),
         None => "not used, since children are not confined".into(),
     };
+    let totals = trial
+        .lack_of_exact_limits
+        .as_ref()
+        .map_or("exact".into(), |advice| format!("sampled; to make them exact, {advice}"));
     let mut lines = vec![
         format!("kernel: confines children (Landlock ABI {abi}, seccomp)"),
         format!("private view: {view}"),
+        format!("total memory and processes: {totals}"),
     ];
     lines.extend(notes);
     lines

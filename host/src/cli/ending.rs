@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use lockgate::{Node, Outcome, Report};
+use lockgate::{Node, Outcome, Report, TotalLimit};
 
 use crate::notices::Notices;
 use crate::signals;
 
-const TIMED_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 pub const NOT_STARTED: u8 = 125;
 const TRAPPED: u8 = 134;
+const OVER_LIMIT: u8 = 137;
 
 /// A large team may be doing more different things than anyone would read.
 const MAX_ACTIVITIES: usize = 32;
@@ -42,12 +43,19 @@ pub fn conclude(report: &Report, node: Node, notices: &Notices) -> u8 {
             say_what_each_was_doing(report, notices);
             signals::exit_code().unwrap_or(NOT_STARTED)
         }
+        Outcome::OverLimit(limit) => over_limit(limit, notices),
         // The guest most likely failed because it could not write.
         _ if report.lost_output.is_some() => NOT_STARTED,
         Outcome::Exited(code) => code,
         Outcome::Trapped(_) => TRAPPED,
         _ => NOT_STARTED,
     }
+}
+
+pub fn over_limit(limit: TotalLimit, notices: &Notices) -> u8 {
+    notices
+        .say(format_args!("the children passed their {limit}, and were killed: see --max-{limit}"));
+    OVER_LIMIT
 }
 
 fn say_what_each_was_doing(report: &Report, notices: &Notices) {

@@ -9,9 +9,12 @@ mod printable;
 
 mod audit_file;
 mod check;
+mod cleaner;
 mod compile;
 mod cpu_info;
+mod delegation;
 mod ending;
+mod exec;
 mod inspect;
 mod node;
 mod notices;
@@ -21,6 +24,7 @@ mod run;
 mod show;
 mod signals;
 mod stats;
+mod terminal;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -32,11 +36,12 @@ use clap::{CommandFactory, Parser};
 
 use show::{describe_error, printable};
 
-/// What every command but `run` exits with after an error.
+/// What every command but `run` and `exec` exits with after an error.
 const ERROR: u8 = 2;
 
 const EXAMPLES: &str = "\
 Examples:
+  lockgate exec --allow-write . --deny-read .env make test
   lockgate run -w 2 --allow-read books --allow-run 'gzip -dc' wordfreq.wasm books/a.txt.gz
   lockgate check --policy policy.toml read books/a.txt
   lockgate inspect wordfreq.wasm";
@@ -47,6 +52,8 @@ Examples:
 enum Command {
     /// Run a WASI 0.2 component or a preview 1 module, with nothing reachable but what is granted
     Run(Box<run::Options>),
+    /// Run a native program, with nothing reachable but what is granted
+    Exec(Box<exec::Options>),
     /// Answer one request as a run would, or test a policy and list all that it grants
     Check(Box<check::Options>),
     /// List what a file imports and the flags that each import needs, running nothing
@@ -73,7 +80,7 @@ fn main() -> ExitCode {
         let said = served.inspect_err(|error| _ = writeln!(io::stderr(), "{error}"));
         return said.map_or(ERROR, |()| 0).into();
     }
-    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run");
+    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run" || command == "exec");
     let failure = if is_run { ending::NOT_STARTED } else { ERROR };
     let message = match Command::try_parse().map(execute) {
         Ok(Ok(code)) => return code.into(),
@@ -88,6 +95,7 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<u8> {
     let (report, code) = match command {
         Command::Run(options) => return run::run(*options),
+        Command::Exec(options) => return exec::exec(*options),
         Command::Check(options) => check::report(*options)?,
         Command::Inspect(options) => (inspect::report(&options)?, 0),
         Command::Compile(options) => return compile::fill_cache(&options).map(|()| 0),

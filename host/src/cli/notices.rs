@@ -2,16 +2,20 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use lockgate::Output;
+use nix::sys::stat::fstat;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// A guest chooses how many distinct things it is denied, but may not flood the terminal with them.
 const MAX_DISTINCT: usize = 100;
+
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 static NODE: OnceLock<u32> = OnceLock::new();
 
@@ -27,7 +31,23 @@ pub struct Notices(pub Output);
 impl Notices {
     pub fn say(&self, message: impl Display) {
         let node = NODE.get().map(|index| format!("node {index}: ")).unwrap_or_default();
-        let _ = self.0.clone().write_all(format!("lockgate: {node}{message}\n").as_bytes());
+        let mut line = format!("lockgate: {node}{message}\n");
+        if crate::terminal::is_raw() && io::stderr().is_terminal() {
+            line = line.replace('\n', "\r\n");
+        }
+        let _ = self.0.clone().write_all(line.as_bytes());
+    }
+
+    /// Waits a moment for what has been said, in case stderr is full.
+    pub fn flush_last_words(&self) {
+        let _ = self.0.drain(LAST_WORDS);
+    }
+
+    /// The stream for stdout. After `2>&1` one queue has to serve both, or their lines could mix.
+    pub fn stdout(&self) -> io::Result<Output> {
+        let (out, err) = (fstat(io::stdout())?, fstat(io::stderr())?);
+        let is_same = (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino);
+        if is_same { Ok(self.0.clone()) } else { Output::stdout() }
     }
 
     pub fn show_library_log(&self, verbose: bool) {

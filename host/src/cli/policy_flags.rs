@@ -1,4 +1,4 @@
-//! The flags that make up a policy, which `run` and `check` share.
+//! The flags that make up a policy, which `run`, `exec` and `check` share.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use lockgate::{Limits, Node, Policy, PolicyBuilder, PrivateView, RunRule};
 use serde_json::Value;
 
+use crate::delegation::{self, Delegation};
 use crate::limit_table::{Count, Optional, Size, Time, Unit};
 
 #[derive(clap::Args)]
@@ -78,6 +79,12 @@ pub struct PolicyFlags {
     audit: Option<String>,
     #[command(flatten)]
     limits: LimitFlags,
+    /// A cgroup v2 folder in which Lockgate may make its own, so that total memory and processes are exact
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
+    /// Refuse to start children where total memory or processes would only be sampled
+    #[arg(long)]
+    exact_limits: bool,
 }
 
 macro_rules! define_limit_flags {
@@ -148,7 +155,19 @@ impl PolicyFlags {
         if self.unconfined_children {
             builder = builder.unconfined_children();
         }
-        Ok(builder.limits(move |limits| self.limits.apply(limits)).build()?)
+        if self.exact_limits {
+            builder = builder.exact_limits();
+        }
+        let policy = builder.limits(move |limits| self.limits.apply(limits)).build()?;
+        Ok(self.cgroup.iter().try_fold(policy, |policy, folder| policy.in_cgroup(folder))?)
+    }
+
+    /// The policy, with the command's own cgroup if a limit can use that.
+    pub fn policy_for_children(self) -> Result<(Policy, Option<Delegation>)> {
+        let policy = self.policy()?;
+        let Limits { total_memory, total_processes, .. } = policy.limits();
+        let can_use_cgroup = total_memory.or(*total_processes).is_some();
+        Ok(if can_use_cgroup { delegation::adopt(policy) } else { (policy, None) })
     }
 }
 

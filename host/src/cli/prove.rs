@@ -118,17 +118,22 @@ impl Proof {
         move |event| observer.observe(event)
     }
 
+    /// A guest can fail because of what its child was refused, which only watching shows.
+    pub fn hint_at_failed_child(&self, outcome: &Outcome, notices: &Notices) {
+        let has_failed = matches!(outcome, Outcome::Exited(1..) | Outcome::Trapped(_));
+        if has_failed && !self.observer.watches && self.observer.has_child_failed.load(Relaxed) {
+            notices.say("a child failed: --explain shows whether it was refused something");
+        }
+    }
+
     /// Says what there is to say, and returns the status to exit with in place of `code`.
     pub fn conclude(self, outcome: &Outcome, mut code: u8, notices: &Notices) -> u8 {
         let Self { flags, draft, observer } = self;
-        let has_finished = !matches!(outcome, Outcome::TimedOut | Outcome::Cancelled);
+        let has_finished =
+            !matches!(outcome, Outcome::TimedOut | Outcome::Cancelled | Outcome::OverLimit(_));
         if let Some(cause) = observer.gap.get() {
             notices.say(cause);
             return if has_finished { NOT_RECORDED } else { code };
-        }
-        if !observer.watches && has_finished && code != 0 && observer.has_child_failed.load(Relaxed)
-        {
-            notices.say("a child failed: --explain shows whether it was refused something");
         }
         let Some(trace) = &observer.trace else { return code };
         let denials = trace.denials();

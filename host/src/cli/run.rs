@@ -1,31 +1,24 @@
 //! `lockgate run`
 
-use std::io::{self, Write};
 use std::mem::ManuallyDrop;
-use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lockgate::{Input, Machine, Output, Policy, Report, Run};
+use lockgate::{Input, Machine, Output, Policy, Run};
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::stat::fstat;
 
 use crate::compile::{self, CompileFlags};
 use crate::ending::{self, NOT_STARTED};
 use crate::node::{NodeFlag, Place};
 use crate::notices::Notices;
 use crate::policy_flags::PolicyFlags;
-use crate::prove::{Proof, ProveFlags};
+use crate::prove::ProveFlags;
 use crate::show::describe_error;
 use crate::signals;
-use crate::stats::{self, ReportFile};
-
-/// How long the host's last words may wait for a full stderr.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+use crate::stats::{StatsFlags, Summary};
 
 const EXAMPLES: &str = "\
 Exits with the guest's status; 124 after a timeout; 125 if it could not start; 126 after a denial
-under --fail-on-deny; 134 after a trap.
+under --fail-on-deny; 134 after a trap; 137 past a total limit.
 
 Examples:
   lockgate run -w auto --allow-read books --allow-run 'gzip -dc' wordfreq.wasm books/*
@@ -36,6 +29,25 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "lockgate run [OPTIONS] COMPONENT [ARGS]...")]
 pub struct Options {
+    #[command(flatten)]
+    guest: GuestFlags,
+    /// This process's place in a cluster job; auto asks the launcher, and mpi also joins the nodes
+    #[arg(long, value_name = "I/N|auto|mpi", value_parser = NodeFlag::parse)]
+    node: Option<NodeFlag>,
+    #[command(flatten)]
+    stats: StatsFlags,
+    /// Log each open and close, and how many bytes were mapped and read
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    grants: PolicyFlags,
+    #[command(flatten)]
+    proving: ProveFlags,
+}
+
+/// What to run, and on how many workers.
+#[derive(clap::Args)]
+struct GuestFlags {
     /// The component, then its arguments: all that follows it goes to the guest
     #[arg(value_name = "COMPONENT", required = true, trailing_var_arg = true)]
     #[arg(value_hint = clap::ValueHint::FilePath)]
@@ -49,27 +61,11 @@ pub struct Options {
     /// Let the other workers go on after one fails
     #[arg(long)]
     keep_going: bool,
-    /// This process's place in a cluster job; auto asks the launcher, and mpi also joins the nodes
-    #[arg(long, value_name = "I/N|auto|mpi", value_parser = NodeFlag::parse)]
-    node: Option<NodeFlag>,
     /// Call this export in place of main and print its result, both in WAVE
     #[arg(long, value_name = "'NAME(ARGS)'")]
     invoke: Option<String>,
-    /// Print each worker's time, memory and traffic at the end
-    #[arg(long)]
-    stats: bool,
-    /// Write the outcome and the same figures as JSON; %n stands for the node's index
-    #[arg(long, value_name = "FILE")]
-    report: Option<String>,
     #[command(flatten)]
     compiling: CompileFlags,
-    /// Log each open and close, and how many bytes were mapped and read
-    #[arg(short, long)]
-    verbose: bool,
-    #[command(flatten)]
-    grants: PolicyFlags,
-    #[command(flatten)]
-    proving: ProveFlags,
 }
 
 fn parse_workers(text: &str) -> Result<u32, &'static str> {
@@ -83,35 +79,48 @@ pub fn run(options: Options) -> Result<u8> {
     signals::prepare_process()?;
     let notices = Notices(Output::stderr()?);
     notices.show_library_log(options.verbose);
-    let place = Place::take(options.node, options.workers, &notices)?;
+    let place = Place::take(options.node, options.guest.workers, &notices)?;
     let code = run_and_report(options, &place, &notices).unwrap_or_else(|error| {
         notices.say(describe_error(&error));
         NOT_STARTED
     });
-    let _ = notices.0.drain(LAST_WORDS);
+    notices.flush_last_words();
     place.leave(code);
     Ok(code)
 }
 
 fn run_and_report(options: Options, place: &Place, notices: &Notices) -> Result<u8> {
     let node = place.node;
-    let path = options.report.as_ref().map(|it| it.replace("%n", &node.index().to_string()));
-    let report_file = path.map(PathBuf::from).map(ReportFile::create).transpose()?;
-    let shows_stats = options.stats;
-    let (report, proof) = start(options, place, notices)?;
-    let code = proof.conclude(&report.outcome, ending::conclude(&report, node, notices), notices);
-    if shows_stats {
-        notices.0.clone().write_all(stats::table(&report).as_bytes()).ok();
-    }
-    report_file.map_or(Ok(()), |file| file.write(&report, node, code))?;
+    let reporter = options.stats.prepare(node)?;
+    let audit_path = options.grants.audit_path(node);
+    let (policy, _delegation) = options.grants.policy_for_children()?;
+    let proof = options.proving.prepare(&policy, audit_path.as_deref(), notices)?;
+    let run = describe(&options.guest, &policy, place, notices)?;
+    let (run, caught) =
+        (run.watch_children(proof.watches()).audit(proof.observer()), signals::catch()?);
+    let run = run.measure_children(reporter.is_wanted()).job_control(caught.job_control());
+    let report = run.cancel_when_readable(caught.interrupt_notice()?).run()?;
+
+    let code = ending::conclude(&report, node, notices);
+    proof.hint_at_failed_child(&report.outcome, notices);
+    let code = proof.conclude(&report.outcome, code, notices);
+    let workers = report.workers.iter().zip(&report.stats).collect();
+    reporter.finish(
+        &Summary { outcome: &report.outcome, workers, children: &report.children },
+        code,
+        notices,
+    )?;
     Ok(code)
 }
 
-fn start(options: Options, place: &Place, notices: &Notices) -> Result<(Report, Proof)> {
+fn describe(
+    options: &GuestFlags,
+    policy: &Policy,
+    place: &Place,
+    notices: &Notices,
+) -> Result<Run> {
     let (component, args) = options.command.split_first().context("name a component")?;
-    let audit_path = options.grants.audit_path(place.node);
-    let policy = options.grants.policy()?;
-    let reservation = memory_reservation(&policy, options.workers)?;
+    let reservation = memory_reservation(policy, options.workers)?;
     let runtime = options.compiling.runtime().memory_reservation(reservation).build()?;
     let guest = match &options.invoke {
         Some(call) => runtime.load_call(component, call),
@@ -120,18 +129,15 @@ fn start(options: Options, place: &Place, notices: &Notices) -> Result<(Report, 
     // Unmapping its code just before the process exits would only take time.
     let guest = ManuallyDrop::new(guest.map_err(|it| compile::explain(component.as_ref(), it))?);
 
-    let run = Run::new(&guest, &policy)
+    Ok(Run::new(&guest, policy)
         .args(args)
         .workers(options.workers)
         .pin(options.pin)
         .keep_going(options.keep_going)
-        .node(place.node_for(&policy)?)
+        .node(place.node_for(policy)?)
         .stdin(Input::stdin()?)
-        .stdout(&stdout(&notices.0)?)
-        .stderr(&notices.0);
-    let proof = options.proving.prepare(&policy, audit_path.as_deref(), notices)?;
-    let run = run.watch_children(proof.watches()).audit(proof.observer());
-    Ok((run.cancel_when_readable(signals::catch_interrupts()?).run()?, proof))
+        .stdout(&notices.stdout()?)
+        .stderr(&notices.0))
 }
 
 /// Code is fastest with 4 GiB of address space for each memory. Where `ulimit -v` leaves no room for
@@ -143,11 +149,4 @@ fn memory_reservation(policy: &Policy, workers: u32) -> Result<u64> {
     let (address_space, _) = getrlimit(Resource::RLIMIT_AS)?;
     let is_short = address_space < HOST + u64::from(workers) * WORKER;
     Ok(if is_short { policy.limits().memory } else { u64::MAX })
-}
-
-/// After `2>&1`, one queue has to serve both streams, or their lines could mix.
-fn stdout(stderr: &Output) -> io::Result<Output> {
-    let (out, err) = (fstat(io::stdout())?, fstat(io::stderr())?);
-    let is_same = (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino);
-    if is_same { Ok(stderr.clone()) } else { Output::stdout() }
 }

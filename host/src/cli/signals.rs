@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM, and the other settings that belong to a whole process.
+//! Ctrl-C, Ctrl-Z and SIGTERM, and the other settings that belong to a whole process.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -6,33 +6,93 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
+use lockgate::JobControl;
+use nix::errno::Errno;
 use nix::libc::{self, c_int};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction, signal};
+use nix::sys::signal::{
+    SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction, signal,
+};
 
-static BELL: OnceLock<EventFd> = OnceLock::new();
+use crate::terminal;
+
+static CAUGHT: OnceLock<Caught> = OnceLock::new();
 static EXIT_CODE: AtomicU8 = AtomicU8::new(0);
 
-/// A descriptor that the first Ctrl-C or SIGTERM makes readable. A second exits at once.
-pub fn catch_interrupts() -> io::Result<OwnedFd> {
-    let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-    let bell = BELL.get_or_init(|| bell).as_fd().try_clone_to_owned()?;
-    let flags = SaFlags::SA_RESTART | SaFlags::SA_ONSTACK;
-    let action = SigAction::new(SigHandler::Handler(on_interrupt), flags, SigSet::empty());
-    for interrupt in [Signal::SIGINT, Signal::SIGTERM] {
-        // SAFETY: the handler uses only atomics, `write` and `_exit`.
-        unsafe { sigaction(interrupt, &action) }?;
-    }
-    Ok(bell)
+/// Where the signals that are caught end up.
+pub struct Caught {
+    bell: EventFd,
+    job_control: JobControl,
 }
 
-extern "C" fn on_interrupt(signal: c_int) {
-    match (EXIT_CODE.swap(128 + signal as u8, SeqCst), BELL.get()) {
-        (0, Some(bell)) => _ = bell.write(1),
-        // SAFETY: it is async-signal-safe, and the watchdog ends any children.
-        _ => unsafe { libc::_exit(128 + signal) },
+impl Caught {
+    /// A descriptor that the first Ctrl-C or SIGTERM makes readable. A second exits at once.
+    pub fn interrupt_notice(&self) -> io::Result<OwnedFd> {
+        self.bell.as_fd().try_clone_to_owned()
     }
+
+    pub fn job_control(&self) -> &JobControl {
+        &self.job_control
+    }
+}
+
+pub fn catch() -> io::Result<&'static Caught> {
+    let caught = Caught {
+        bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?,
+        job_control: JobControl::new(stop_process)?,
+    };
+    let caught = CAUGHT.get_or_init(|| caught);
+    for which in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGWINCH, Signal::SIGCONT] {
+        handle(which, SigHandler::Handler(on_signal))?;
+    }
+    for stop in [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU] {
+        // A parent that has no job control ignores these for its children.
+        if matches!(handle(stop, SigHandler::Handler(on_signal))?, SigHandler::SigIgn) {
+            handle(stop, SigHandler::SigIgn)?;
+        }
+    }
+    Ok(caught)
+}
+
+/// Returns the handler that the signal had.
+fn handle(which: Signal, handler: SigHandler) -> nix::Result<SigHandler> {
+    let action =
+        SigAction::new(handler, SaFlags::SA_RESTART | SaFlags::SA_ONSTACK, SigSet::empty());
+    // SAFETY: the one handler that is given uses only atomics and system calls.
+    Ok(unsafe { sigaction(which, &action) }?.handler())
+}
+
+extern "C" fn on_signal(number: c_int) {
+    let (errno, Some(caught)) = (Errno::last_raw(), CAUGHT.get()) else { return };
+    match number {
+        libc::SIGWINCH | libc::SIGCONT => terminal::note_change(),
+        libc::SIGINT | libc::SIGTERM if EXIT_CODE.swap(128 + number as u8, SeqCst) == 0 => {
+            caught.job_control.interrupt(number);
+            let _ = caught.bell.write(1);
+        }
+        libc::SIGINT | libc::SIGTERM => {
+            terminal::restore();
+            // SAFETY: it is async-signal-safe, and the watchdog ends any children.
+            unsafe { libc::_exit(128 + number) }
+        }
+        _ => caught.job_control.suspend(),
+    }
+    Errno::set_raw(errno);
+}
+
+/// Stops as Ctrl-Z would have, which does nothing where no shell could continue the process.
+fn stop_process() {
+    let stop = || {
+        let handler = handle(Signal::SIGTSTP, SigHandler::SigDfl)?;
+        let mask = SigSet::from(Signal::SIGTSTP).thread_swap_mask(SigmaskHow::SIG_UNBLOCK)?;
+        raise(Signal::SIGTSTP)?;
+        mask.thread_set_mask()?;
+        handle(Signal::SIGTSTP, handler)
+    };
+    // None of those calls can fail for this signal.
+    terminal::while_restored(|| _ = stop());
+    terminal::note_change();
 }
 
 /// What a shell would report, if there was an interrupt.

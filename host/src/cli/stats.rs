@@ -7,19 +7,64 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use lockgate::{Activity, Node, Outcome, Report, WorkerStats};
+use lockgate::{Activity, ChildrenStats, Node, Outcome, WorkerStats};
 use serde_json::{Value, json};
 
+use crate::notices::Notices;
 use crate::show::printable_json;
 
 const HEADINGS: [&str; 9] =
     ["worker", "outcome", "cpu", "waiting", "memory", "read", "mapped", "written", "children"];
 
-pub fn table(report: &Report) -> String {
+#[derive(clap::Args)]
+pub struct StatsFlags {
+    /// Print the time, memory and traffic of each worker and of the children at the end
+    #[arg(long)]
+    stats: bool,
+    /// Write the outcome and the same figures as JSON; %n stands for the node's index
+    #[arg(long, value_name = "FILE")]
+    report: Option<String>,
+}
+
+/// How a run ended. `exec` counts as a run with one worker.
+pub struct Summary<'a> {
+    pub outcome: &'a Outcome,
+    pub workers: Vec<(&'a Outcome, &'a WorkerStats)>,
+    pub children: &'a ChildrenStats,
+}
+
+pub struct Reporter {
+    shows_table: bool,
+    file: Option<ReportFile>,
+    node: Node,
+}
+
+impl StatsFlags {
+    pub fn prepare(self, node: Node) -> Result<Reporter> {
+        let path = self.report.map(|it| it.replace("%n", &node.index().to_string()));
+        let file = path.map(PathBuf::from).map(ReportFile::create).transpose()?;
+        Ok(Reporter { shows_table: self.stats, file, node })
+    }
+}
+
+impl Reporter {
+    pub fn is_wanted(&self) -> bool {
+        self.shows_table || self.file.is_some()
+    }
+
+    pub fn finish(self, summary: &Summary<'_>, status: u8, notices: &Notices) -> Result<()> {
+        if self.shows_table {
+            notices.0.clone().write_all(table(summary).as_bytes()).ok();
+        }
+        self.file.map_or(Ok(()), |file| file.write(summary, self.node, status))
+    }
+}
+
+fn table(summary: &Summary<'_>) -> String {
     let time = |time: Duration| format!("{:.3}s", time.as_secs_f64());
     let size = |bytes: u64| ByteSize(bytes).to_string();
     let mut rows = vec![HEADINGS.map(String::from)];
-    for (index, (outcome, stats)) in report.workers.iter().zip(&report.stats).enumerate() {
+    for (index, (outcome, stats)) in summary.workers.iter().enumerate() {
         rows.push([
             index.to_string(),
             match outcome {
@@ -41,30 +86,45 @@ pub fn table(report: &Report) -> String {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:>width$}"));
         Vec::from_iter(cells).join("  ") + "\n"
     };
-    rows.iter().map(line).collect()
+    let ChildrenStats { cpu_time, peak_memory, bytes_written, .. } = *summary.children;
+    let (cpu, memory, written) = (time(cpu_time), size(peak_memory), size(bytes_written));
+    let children = (!cpu_time.is_zero())
+        .then(|| format!("all children: cpu {cpu}, peak memory {memory}, written {written}\n"));
+    rows.iter().map(line).chain(children).collect()
 }
 
 /// Opened before the run, since a guest could afterwards have put a link in its place.
-pub struct ReportFile {
+struct ReportFile {
     file: File,
     path: PathBuf,
 }
 
 impl ReportFile {
-    pub fn create(path: PathBuf) -> Result<Self> {
+    fn create(path: PathBuf) -> Result<Self> {
         let file = File::create(&path)
             .with_context(|| format!("cannot create the report {}", path.display()))?;
         Ok(Self { file, path })
     }
 
-    pub fn write(mut self, report: &Report, node: Node, status: u8) -> Result<()> {
-        let workers = report.workers.iter().zip(&report.stats).map(worker_json);
+    fn write(mut self, summary: &Summary<'_>, node: Node, status: u8) -> Result<()> {
+        let workers = summary.workers.iter().copied().map(worker_json);
+        let limit = if let Outcome::OverLimit(limit) = summary.outcome {
+            Some(limit.to_string())
+        } else {
+            None
+        };
         let json = json!({
             "version": 1,
             "node": node.index(),
-            "outcome": name(&report.outcome),
+            "outcome": name(summary.outcome),
+            "limit": limit,
             "status": status,
             "workers": Vec::from_iter(workers),
+            "children": {
+                "cpu_seconds": summary.children.cpu_time.as_secs_f64(),
+                "peak_memory_bytes": summary.children.peak_memory,
+                "bytes_written": summary.children.bytes_written,
+            },
         });
         (self.file.write_all(printable_json(&json).as_bytes()))
             .with_context(|| format!("cannot write the report {}", self.path.display()))
@@ -99,6 +159,7 @@ fn name(outcome: &Outcome) -> &'static str {
         Outcome::Trapped(_) => "trapped",
         Outcome::NotStarted(_) => "not-started",
         Outcome::TimedOut => "timed-out",
+        Outcome::OverLimit(_) => "over-limit",
         _ => "cancelled",
     }
 }

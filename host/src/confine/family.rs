@@ -7,7 +7,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use nix::libc;
@@ -46,6 +46,8 @@ pub(super) fn mark_resource() -> Result<Resource> {
 pub(crate) struct Family {
     /// None if it is not confined. It is then known by its session, which a descendant can leave.
     mark: Option<u64>,
+    has_started: AtomicBool,
+    awaits_first_start: AtomicBool,
     /// The terminal that was made for it, held without being open.
     pub terminal: OnceLock<OwnedFd>,
     /// What it has used of budgets that are refunded when it ends.
@@ -62,10 +64,36 @@ impl Family {
         lock(&self.charges).push(charge);
     }
 
-    pub(super) fn includes(&self, process: &ProcessFolder) -> nix::Result<bool> {
-        let (Some(mark), Some((_, title))) = (self.mark, *CARRIER) else { return Ok(false) };
-        Ok(process.limit(title)? == Some(mark))
+    /// Until then its first process shares the host's memory, and the host waits for it.
+    pub fn note_started(&self) {
+        self.has_started.store(true, SeqCst);
     }
+
+    /// True at most once, and only if its first `execve` was announced.
+    pub(super) fn take_first_start(&self) -> bool {
+        self.awaits_first_start.swap(false, SeqCst)
+    }
+
+    /// Says that the next `execve` that a handler sees is that of the child itself.
+    pub fn announce_first_start(&self) {
+        self.awaits_first_start.store(true, SeqCst);
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(SeqCst)
+    }
+
+    pub(super) fn includes(&self, process: &ProcessFolder) -> nix::Result<bool> {
+        Ok(self.bears(mark_of(process)?))
+    }
+
+    pub(super) fn bears(&self, mark: Option<u64>) -> bool {
+        self.mark.is_some() && self.mark == mark
+    }
+}
+
+pub(super) fn mark_of(process: &ProcessFolder) -> nix::Result<Option<u64>> {
+    CARRIER.map_or(Ok(None), |(_, title)| process.limit(title))
 }
 
 /// A family, and the jail that it is in.
@@ -107,8 +135,8 @@ impl<J> Families<J> {
         }
         let random = RandomState::new().hash_one(slot);
         let mark = is_confined.then(|| LEAST_MARK + random % (GREATEST_MARK - LEAST_MARK));
-        let (terminal, charges) = Default::default();
-        let family = Arc::new(Family { mark, terminal, charges });
+        let (has_started, awaits_first_start, terminal, charges) = Default::default();
+        let family = Arc::new(Family { mark, has_started, awaits_first_start, terminal, charges });
         self.identities[slot].store(mark.unwrap_or(0), SeqCst);
         slots[slot] = Some((family.clone(), jail.clone()));
         Ok(Enrolled { family, jail, all: self.clone(), slot })

@@ -1,10 +1,15 @@
 //! All that confines the children of one rule.
 
+use super::family::Family;
+use super::sys::procfs::ProcessFolder;
+use crate::base::lock::lock;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use std::env;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, Weak};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -16,6 +21,7 @@ use super::landlock::{Area, Basis, Reach, Standing};
 use super::memfds::HandedMemfds;
 use super::seccomp::rules::{Network, Setting};
 use super::sys::procfs::is_in_proc;
+use super::sys::reap::Spent;
 use super::view::View;
 use super::view::covers::Covers;
 use super::{family, support::Confinement};
@@ -38,6 +44,7 @@ pub(crate) struct Jail {
     /// True once an approval has excluded something that its processes can reach.
     is_closed: AtomicBool,
     pub(super) handed_memfds: HandedMemfds,
+    families: Mutex<Vec<Weak<Family>>>,
 }
 
 struct Walls {
@@ -48,18 +55,19 @@ struct Walls {
 }
 
 impl Jail {
-    /// With a connector, its processes may make TCP sockets.
+    /// With a connector, its processes may make TCP sockets. What its orphans use is added to `spent`.
     pub fn new(
         policy: &Policy,
         rule: &Rule,
         folders: PrivateFolders,
         has_connector: bool,
+        spent: &Arc<Spent>,
     ) -> Result<Self> {
         // The folder may have been renamed under the host, which is then still in it.
         let cwd = Some(policy.cwd().to_owned()).filter(|cwd| cwd.exists());
         let cwd =
             cwd.map_or_else(env::current_dir, Ok).doing("cannot find the working directory")?;
-        let (is_closed, handed_memfds) = Default::default();
+        let (is_closed, handed_memfds, families) = Default::default();
         let mut jail = Self {
             view: None,
             lack_of_view: None,
@@ -68,6 +76,7 @@ impl Jail {
             cwd,
             is_closed,
             handed_memfds,
+            families,
         };
         if !policy.confines_children() {
             return Ok(jail);
@@ -76,7 +85,8 @@ impl Jail {
 
         let granted = policy.child_paths(rule).map(Area::granted);
         let system = policy.system_paths(rule).map(Area::system);
-        let (areas, covers) = jail.enclose(policy, rule, &Vec::from_iter(granted.chain(system)))?;
+        let (areas, covers) =
+            jail.enclose(policy, rule, &Vec::from_iter(granted.chain(system)), spent)?;
 
         let view = jail.view.as_ref();
         let network = match (rule.network, view) {
@@ -103,6 +113,7 @@ impl Jail {
         policy: &Policy,
         rule: &Rule,
         granted: &[Area],
+        spent: &Arc<Spent>,
     ) -> Result<(Vec<Area>, Covers)> {
         for _ in 0..MAX_VIEW_TRIES {
             let mut areas = granted.to_vec();
@@ -115,7 +126,8 @@ impl Jail {
                 is_dir: true,
             });
             areas.extend_from_slice(&self.folders.provided.areas);
-            let make = || View::new(policy, rule, &mut areas, &covers, &self.folders, &self.cwd);
+            let make =
+                || View::new(policy, rule, &mut areas, &covers, &self.folders, &self.cwd, spent);
             (self.view, self.lack_of_view) = Self::try_view(policy, &covers, make)?;
             // The view may have got a mount that the covers know nothing of.
             let has_changed = covers.mounts.take().map(|mut mounts| mounts.refresh()).transpose();
@@ -195,6 +207,24 @@ impl Jail {
         access(&before) != access(&after) || !walls.covers.includes(&covers)
     }
 
+    /// The device of its own `/dev/shm`, which a later jail may share, and the bytes in it.
+    pub fn shm_usage(&self) -> Option<(u64, u64)> {
+        let shm = self.view.as_ref()?.shm()?;
+        let size = rustix::fs::fstatvfs(&shm).ok()?;
+        Some((fstat(&shm).ok()?.st_dev, (size.f_blocks - size.f_bfree) * size.f_frsize))
+    }
+
+    /// Frees what its processes have left in memory, once they have been killed.
+    pub fn free_memory(&self) {
+        // A new view has new System V objects.
+        self.close();
+        if let Some(shm) = self.view.as_ref().and_then(View::shm)
+            && let Err(errno) = super::scratch::empty(&shm)
+        {
+            tracing::warn!("cannot empty the children's /dev/shm: {errno}");
+        }
+    }
+
     pub fn temp_dir(&self) -> &Path {
         &self.folders.temp_dir
     }
@@ -216,8 +246,54 @@ impl Jail {
         Ok(Some(found?.into()))
     }
 
+    /// Whether `path` names something in one of its private folders.
+    pub fn has_private(&self, path: &Path) -> bool {
+        match &self.view {
+            Some(view) if view.hides(path) => view.pin(path).is_ok(),
+            _ => path.starts_with(self.temp_dir()) && path.exists(),
+        }
+    }
+
+    /// Both sides of a new terminal: the master, and then the one for a child.
+    pub fn open_terminal(&self) -> io::Result<(OwnedFd, OwnedFd)> {
+        let factory = match self.view.as_ref().filter(|view| view.has_own_terminals()) {
+            Some(view) => view.pin("/dev/pts/ptmx".as_ref()),
+            None => fd::pin("/dev/ptmx".as_ref()),
+        };
+        let master = fd::reopen(factory?, OFlag::O_RDWR)?;
+        rustix::io::ioctl_fionbio(&master, false)?;
+        unlockpt(&master)?;
+        let peer = ioctl_tiocgptpeer(
+            &master,
+            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
+        )?;
+        Ok((master, peer))
+    }
+
+    /// Takes note of a family that is about to start here, with the terminal that was made for it.
+    pub fn welcome(&self, family: &Arc<Family>, terminal: Option<&OwnedFd>) -> nix::Result<()> {
+        if let Some(terminal) = terminal {
+            let _ = family.terminal.set(fd::pin(&fd::proc_path(terminal))?);
+        }
+        let mut families = lock(&self.families);
+        families.retain(|known| known.strong_count() > 0);
+        families.push(Arc::downgrade(family));
+        Ok(())
+    }
+
+    /// Whether `process` is in one of its families. A child that has not become its program yet is not.
+    pub(super) fn holds(&self, process: &ProcessFolder) -> nix::Result<bool> {
+        let mark = family::mark_of(process)?;
+        let families = lock(&self.families);
+        Ok(families.iter().filter_map(Weak::upgrade).any(|it| it.bears(mark) && it.has_started()))
+    }
+
     /// Makes a child's streams fit to enter, and returns the Landlock ruleset for that child.
-    pub fn admit(&self, streams: &mut [Arc<OwnedFd>; 3]) -> Result<Option<Arc<OwnedFd>>> {
+    pub fn admit(
+        &self,
+        streams: &mut [Arc<OwnedFd>; 3],
+        terminal: Option<&OwnedFd>,
+    ) -> Result<Option<Arc<OwnedFd>>> {
         let Some(walls) = &self.walls else { return Ok(None) };
         let mut by_name = [false; 3];
         for (stream, by_name) in streams.iter_mut().zip(&mut by_name) {
@@ -237,10 +313,10 @@ impl Jail {
         }
         let named = streams.iter().zip(by_name).filter(|(_, by_name)| *by_name);
         let named = Vec::from_iter(named.map(|(stream, _)| &**stream));
-        if named.is_empty() {
+        if named.is_empty() && terminal.is_none() {
             return Ok(Some(walls.ruleset.clone()));
         }
-        Ok(Some(walls.reach.ruleset_with(&named)?.into()))
+        Ok(Some(walls.reach.ruleset_with(&named, terminal)?.into()))
     }
 
     /// Through `/dev/stdin`, a descriptor from the host's tree would bypass the mount over its file.

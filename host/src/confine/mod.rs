@@ -32,8 +32,9 @@ pub(crate) use scratch::Scratch;
 pub(crate) use seccomp::filter::{Filter, Profile, Wanted};
 pub(crate) use sys::companion::Companion;
 pub(crate) use sys::kernel::{drop_privileges, restrict_self};
+pub(crate) use sys::procfs::{ProcessFolder, Stat};
 pub(crate) use sys::raw;
-pub(crate) use sys::reap::{Reaped, reap};
+pub(crate) use sys::reap::{Reaped, Spent, reap};
 pub(crate) use sys::resident::Resident;
 pub(crate) use view::View;
 

@@ -82,6 +82,11 @@ impl Scratch {
     }
 }
 
+/// Removes all that is in `folder`.
+pub(super) fn empty(folder: &OwnedFd) -> Result<()> {
+    Removal { top: folder.as_fd(), budget: usize::MAX, hoisted: 0 }.empty_top()
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
         let _ = self.remove(QUICK_REMOVALS);

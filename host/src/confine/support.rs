@@ -51,6 +51,8 @@ pub struct ChildTrial {
     pub has_private_view: bool,
     /// Why not, and how to get one, if the policy wants one.
     pub lack_of_private_view: Option<String>,
+    /// Why total memory and processes are only sampled, and how to make them exact. None if they are.
+    pub lack_of_exact_limits: Option<String>,
     /// What does not work or hold for children here, one sentence each.
     pub caveats: Vec<String>,
 }

@@ -20,7 +20,7 @@ pub(crate) use file::Passed;
 
 use crate::base::error::{Result, fail};
 use crate::base::lock::lock;
-use crate::policy::{Decision, Origin, Permit, Policy, Request, Ruling};
+use crate::policy::{Decision, Origin, Permit, Policy, Request, Rule, Ruling};
 use approval::Approved;
 
 /// One guest's gate. Clones share it.
@@ -74,6 +74,25 @@ impl Gate {
             Permit { policy, ..permit }
         };
         Ok(permits.into_iter().map(current).collect())
+    }
+
+    /// Records the start of a program that the operator chose, under a rule of `policy`.
+    pub fn launch_chosen(
+        &self,
+        request: &Request,
+        policy: &Policy,
+        rule: &Arc<Rule>,
+    ) -> Result<Permit> {
+        let Some(launch) = request.launch() else {
+            fail!(InvalidArgument, "{request} starts no program")
+        };
+        self.conclude(request, policy.decide_launch_under(rule, &launch), Circumstances::default)
+    }
+
+    /// Records a denial that the caller reports in its own way.
+    pub fn record_denial(&self, request: &Request, denial: Decision) {
+        // The error is that same denial.
+        let _ = self.conclude::<()>(request, denial.into(), Circumstances::default);
     }
 
     async fn launch_one(&self, request: &Request) -> Result<(Permit, Option<Approved>)> {

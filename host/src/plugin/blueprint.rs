@@ -75,7 +75,8 @@ impl<B, T: Send> Blueprint<B, T> {
     #[cold]
     pub fn new_instance(&self) -> Result<Box<LiveInstance<B, T>>, CallError> {
         let scope = self.scope.renewed();
-        let call_state = self.timekeeper.register(scope.stop.clone());
+        let children = scope.team.resources.children.clone();
+        let call_state = self.timekeeper.register(scope.stop.clone(), children.clone());
         let engine = self.runtime.engine().clone();
         let setup = StoreSetup {
             runtime: &self.runtime,
@@ -89,7 +90,6 @@ impl<B, T: Send> Blueprint<B, T> {
             .map_err(|error| CallError::NotStarted(error.to_string()))?;
         ctx.common.tokio = Some(self.timekeeper.reactor.tasks.clone());
         let store = GuestStore::new(setup, ctx, (self.make_state)());
-        let children = scope.team.resources.children.clone();
         Ok(Box::new(LiveInstance {
             children,
             store,
@@ -132,10 +132,17 @@ impl<B, T: Send> LiveInstance<B, T> {
         self.instance(blueprint)
     }
 
+    /// False once its children have passed a total limit, as they can between two calls.
+    #[inline]
+    pub fn is_usable(&self) -> bool {
+        self.children.passed_limit().is_none()
+    }
+
     /// Ends the running call. After an error, this instance must not be called again.
     #[inline]
     pub fn conclude<R>(&mut self, result: wasmtime::Result<R>) -> Result<R, CallError> {
-        self.call_state.end()?;
+        let ended = self.call_state.end();
+        self.children.passed_limit().map_or(ended, |limit| Err(CallError::OverLimit(limit)))?;
         self.store.0.data().verify_mappings().map_err(CallError::Trapped)?;
         self.first_gap.check().map_err(|gap| CallError::Trapped(gap.to_string()))?;
         result.map_err(|error| self.explain(&error))

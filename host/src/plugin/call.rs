@@ -99,7 +99,7 @@ impl<B, T: Send> Plugin<B, T> {
 
     /// Whether the next call will get a fresh instance, which remembers nothing of earlier calls.
     pub fn is_fresh(&self) -> bool {
-        self.live.is_none()
+        !self.live.as_ref().is_some_and(|live| live.is_usable())
     }
 
     /// How many instances it has had. A handle from one of them means nothing to the next.
@@ -233,7 +233,7 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         {
             return Err(CallError::Cancelled);
         }
-        let mut live = match live.take() {
+        let mut live = match live.take().filter(|live| live.is_usable()) {
             Some(live) => live,
             None => blueprint.new_instance().inspect(|_| *instances += 1)?,
         };

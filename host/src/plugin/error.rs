@@ -1,5 +1,7 @@
 use std::{error, fmt};
 
+use crate::process::TotalLimit;
+
 /// Why a call to a plugin failed. Its text is safe to print.
 ///
 /// After any of these but [`Invalid`](Self::Invalid), the instance has gone and its children have
@@ -16,6 +18,8 @@ pub enum CallError {
     TimedOut,
     /// A cancel token was cancelled. If that was before the call, the instance lives on.
     Cancelled,
+    /// Its children passed this limit together.
+    OverLimit(TotalLimit),
     /// It called `exit` with this status.
     Exited(u8),
     /// It could not be instantiated, or does not have the exports of its bindings.
@@ -31,6 +35,7 @@ impl fmt::Display for CallError {
             Self::OutOfMemory(cause) => write!(f, "the plugin ran out of memory: {cause}"),
             Self::TimedOut => f.write_str("the plugin timed out"),
             Self::Cancelled => f.write_str("the call was cancelled"),
+            Self::OverLimit(limit) => write!(f, "the plugin's children passed their {limit}"),
             Self::Exited(code) => write!(f, "the plugin exited with code {code}"),
             Self::NotStarted(cause) => write!(f, "the plugin could not start: {cause}"),
             Self::Invalid(cause) => write!(f, "cannot call the plugin: {cause}"),

@@ -15,6 +15,7 @@ use wasmtime::Engine;
 
 use super::error::CallError;
 use crate::base::lock::lock;
+use crate::children::Children;
 use crate::wait::{CancelToken, Reactor};
 
 const TICK: Duration = Duration::from_millis(5);
@@ -39,6 +40,7 @@ pub(super) struct CallState {
     pub own_limits: Mutex<CallLimits>,
     /// Cancelling this ends the instance's waits at once, and its code at the next tick of the epoch.
     pub stop: CancelToken,
+    children: Children,
 }
 
 pub(super) struct Timekeeper {
@@ -73,9 +75,9 @@ impl Timekeeper {
     }
 
     /// Keeps the time of one more instance, whose waits `stop` ends.
-    pub fn register(&self, stop: CancelToken) -> Arc<CallState> {
+    pub fn register(&self, stop: CancelToken, children: Children) -> Arc<CallState> {
         let own_limits = Mutex::default();
-        let call_state = Arc::new(CallState { call: IDLE.into(), own_limits, stop });
+        let call_state = Arc::new(CallState { call: IDLE.into(), own_limits, stop, children });
         let mut watched = lock(&self.clock.watched);
         watched.retain(|it| it.call_state.strong_count() > 0);
         watched.push(Watched { call_state: Arc::downgrade(&call_state), seen: None });
@@ -148,6 +150,7 @@ impl Clock {
                     .limits
                     .verdict(elapsed)
                     .or_else(|| lock(&call_state.own_limits).verdict(elapsed))
+                    .or(call_state.children.passed_limit().map(|_| CANCELLED))
                     && call_state.call.compare_exchange(number, verdict, SeqCst, SeqCst).is_ok()
                 {
                     call_state.stop.cancel();

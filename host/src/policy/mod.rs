@@ -37,6 +37,7 @@ pub(crate) use decide::{GrantedFile, Ruling};
 pub(crate) use grant::descriptor::DescriptorGrant;
 pub(crate) use grant::pattern::Pattern;
 pub(crate) use grant::rule::Rule;
+pub(crate) use grant::search::is_executable;
 pub(crate) use grant::search::{CHILD_PATH, SearchPath};
 pub(crate) use grant::system::{READ_WITH_CPU_INFO, system_grants};
 pub(crate) use path::decide::PathRuling;
@@ -85,6 +86,8 @@ struct Resolved {
     team_names: Option<(Vec<String>, Origin)>,
     unconfined: Option<Origin>,
     private_view: PrivateView,
+    requires_exact_limits: bool,
+    cgroup: Option<grant::cgroup::CgroupFolder>,
     limits: Limits,
     tolerated: Vec<Tolerance>,
     /// The policy files that were read.
@@ -117,6 +120,10 @@ impl Policy {
     /// Whether children are to get a private view.
     pub fn private_view(&self) -> PrivateView {
         self.0.private_view
+    }
+
+    pub(crate) fn requires_exact_limits(&self) -> bool {
+        self.0.requires_exact_limits
     }
 
     /// Whether both are clones of one policy.
@@ -171,10 +178,6 @@ impl Policy {
 
     pub(crate) fn run_rules(&self) -> &[Arc<Rule>] {
         &self.0.rules
-    }
-
-    pub(crate) fn shell_rule(&self) -> Option<&Arc<Rule>> {
-        self.0.shell.as_ref()
     }
 
     pub(crate) fn exclusions(&self) -> &[Exclusion] {

@@ -4,6 +4,7 @@
 //! also its group's and its session's id, cannot pass to a stranger.
 #![allow(unsafe_code)]
 
+use std::cell::OnceCell;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::reaper::Reaper;
 use crate::base::lock::lock;
 use crate::base::status::ExitStatus;
 use crate::confine::raw::syscall;
-use crate::confine::{Enrolled, Reaped, reap};
+use crate::confine::{Enrolled, ProcessFolder, Reaped, reap};
 use crate::wait;
 
 const PIDFD_SIGNAL_PROCESS_GROUP: usize = 4;
@@ -38,6 +39,7 @@ struct Family {
     /// The child's parent, unless that is the host.
     reaper: Option<Reaper>,
     enrolled: Enrolled,
+    exit: OnceCell<Option<Reaped>>,
 }
 
 /// What is known of a child once it has been reaped.
@@ -56,7 +58,7 @@ impl Process {
         enrolled: Enrolled,
         tracking: Arc<Tracking>,
     ) -> Self {
-        let family = Mutex::new(Some(Family { reaper, enrolled }));
+        let family = Mutex::new(Some(Family { reaper, enrolled, exit: OnceCell::new() }));
         Self { pid, pidfd: pidfd.into(), status: OnceLock::new(), family, tracking }
     }
 
@@ -86,9 +88,18 @@ impl Process {
 
     /// Waits for a child that has exited or has been killed, but leaves the host's own unreaped.
     fn exit_of(&self, family: &Family) -> Option<Reaped> {
-        match &family.reaper {
+        *family.exit.get_or_init(|| match &family.reaper {
             Some(reaper) => Some(reaper.child()),
-            None => reap(Some(&self.pidfd), libc::WNOWAIT).ok()?,
+            None => reap(Some(&self.pidfd), libc::WNOWAIT)
+                .ok()?
+                .inspect(|it| self.tracking.spent.add(it)),
+        })
+    }
+
+    /// Adds what it used to the totals, if it has exited.
+    pub fn note_any_exit(&self) {
+        if let Some(family) = lock(&self.family).as_ref().filter(|_| self.has_exited()) {
+            self.exit_of(family);
         }
     }
 
@@ -106,6 +117,22 @@ impl Process {
         let arguments = [self.pidfd.as_raw_fd() as usize, signal as usize, 0, flags];
         // SAFETY: the only pointer, to the signal's details, is null.
         unsafe { syscall(libc::SYS_pidfd_send_signal, arguments) }
+    }
+
+    /// Whether it, or one of its descendants, may still be running.
+    pub fn has_living_members(&self) -> bool {
+        let family = lock(&self.family);
+        let Some(family) = family.as_ref() else { return false };
+        if !self.has_exited() {
+            return true;
+        }
+        self.exit_of(family);
+        let is_alive = |&pid: &i32| {
+            !ProcessFolder::on_host(pid).and_then(|it| it.stat()).is_ok_and(|it| it.is_zombie())
+        };
+        let descendants =
+            || self.tracking.find(|pid| pid != self.pid && family.enrolled.includes(pid));
+        family.may_have_orphans() && descendants().map_or(true, |pids| pids.iter().any(is_alive))
     }
 
     /// Kills it and all of its descendants, and reaps it.

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use nix::errno::Errno;
 use nix::libc::{self, c_char, c_int};
@@ -14,15 +14,20 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::Resource;
 use nix::unistd::Pid;
 
+use super::progress::{Progress, SharedProgress};
 use super::reaper::Reaper;
 use super::{Process, Tracking};
 use crate::base::error::{Doing, Error, Result};
 use crate::confine::raw::{self, Stack, syscall};
 use crate::confine::{BrokeredJail, Enrolled, View, restrict_self};
 
+const JAIL_CLOSED: &str = ": an exclusion or a limit has just ended its jail";
+
 pub(super) enum Program {
     Held(Arc<OwnedFd>),
     Named(CString),
+    /// A program that no rule names. A watcher hears of its start, as of any descendant's.
+    Chosen(CString),
 }
 
 pub(super) struct Exec {
@@ -34,6 +39,8 @@ pub(super) struct Exec {
     pub dir: Option<Arc<OwnedFd>>,
     /// What becomes its descriptor 0, 1, and so on.
     pub descriptors: Vec<Arc<OwnedFd>>,
+    /// What becomes its controlling terminal.
+    pub terminal: Option<Arc<OwnedFd>>,
     pub rlimits: Arc<[(Resource, u64)]>,
     pub ruleset: Option<Arc<OwnedFd>>,
     pub jail: Arc<BrokeredJail>,
@@ -45,6 +52,7 @@ pub(super) struct SpawnContext {
     /// The key of the thread's seccomp filter.
     pub key: u64,
     pub stack: Stack,
+    pub progress: SharedProgress,
 }
 
 /// What the child reads, and where it reports. The thread that made it is suspended meanwhile.
@@ -56,9 +64,8 @@ struct ChildSetup<'a> {
     /// The process's, since a child should not be held to its spawner's one CPU.
     cpus: Option<CpuSet>,
     enrolled: &'a Enrolled,
-    /// What it is doing, for the message if that fails.
-    step: Cell<&'static str>,
-    failure: Cell<Option<Errno>>,
+    tracking: &'a Tracking,
+    progress: &'a Progress,
 }
 
 impl Exec {
@@ -68,6 +75,12 @@ impl Exec {
         self.avoid_low_numbers().doing(&doing)?;
         let enrolled =
             context.tracking.families.enroll(self.jail.clone(), self.jail.profile.is_some())?;
+        self.jail.welcome(&enrolled.family, self.terminal.as_deref()).doing(&doing)?;
+        if matches!(self.program, Program::Chosen(_)) {
+            enrolled.family.announce_first_start();
+        }
+        let tracking = context.tracking.clone();
+        let _turn = tracking.starts.read().unwrap_or_else(PoisonError::into_inner);
         let setup = ChildSetup {
             exec: &self,
             argv: pointers(&self.argv),
@@ -75,8 +88,8 @@ impl Exec {
             key: context.key,
             cpus: sched_getaffinity(Pid::this()).ok(),
             enrolled: &enrolled,
-            step: Cell::new(""),
-            failure: Cell::new(None),
+            tracking: &tracking,
+            progress: &context.progress,
         };
         let stack = &mut context.stack;
         let mut reaper = None;
@@ -85,11 +98,18 @@ impl Exec {
             None if self.jail.profile.is_some() => setup.fork_under_reaper(stack, &mut reaper),
             None => setup.fork(stack, libc::SIGCHLD),
         };
-        let (step, failure) = (setup.step.get(), setup.failure.get());
+        let (step, failure) = (context.progress.step.take(), context.progress.failure.take());
         let started = started.doing(format_args!("{doing}{step}"))?;
+        // A child that has only a copy of the host's memory could not note this itself.
+        enrolled.note_session(started.0 as usize);
+        enrolled.family.note_started();
         let process = Process::new(started, reaper, enrolled, context.tracking.clone());
         match failure {
+            None if self.jail.is_closed() => {
+                Err(Error::os(format_args!("{doing}{JAIL_CLOSED}"), Errno::EACCES))
+            }
             None => Ok(process),
+            Some(errno) if step.is_empty() => Err(Error::of_execve(doing, errno)),
             Some(errno) => Err(Error::os(format_args!("{doing}{step}"), errno)),
         }
     }
@@ -99,7 +119,7 @@ impl Exec {
         let filled = self.descriptors.len() as c_int;
         let program = match &mut self.program {
             Program::Held(file) => Some(file),
-            Program::Named(_) => None,
+            Program::Named(_) | Program::Chosen(_) => None,
         };
         for fd in self.descriptors.iter_mut().chain(program).filter(|fd| fd.as_raw_fd() < filled) {
             *fd = rustix::io::fcntl_dupfd_cloexec(&**fd, filled)?.into();
@@ -112,19 +132,21 @@ impl ChildSetup<'_> {
     fn fork(&self, stack: &mut Stack, flags: c_int) -> nix::Result<(libc::pid_t, OwnedFd)> {
         let main = || {
             let Err(errno) = self.become_program();
-            self.failure.set(Some(errno));
+            self.progress.failure.set(Some(errno));
             127
         };
+        // At a cgroup's limit the kernel kills a process there, and all that share its memory.
+        let memory = if self.tracking.cgroup.is_some() { 0 } else { libc::CLONE_VM };
         // SAFETY: `become_program` only makes system calls. `CLONE_VFORK` holds the caller, and so the
         // setup and the stack, until the child has called `execve` or exited.
-        unsafe { raw::clone_vm(&main, stack, libc::CLONE_VFORK | flags, self.key) }
+        unsafe { raw::clone(&main, stack, libc::CLONE_VFORK | memory | flags, self.key) }
     }
 
     /// The view's usher starts the child, but as the host's own.
     fn fork_within(&self, view: &View, stack: &mut Stack) -> nix::Result<(libc::pid_t, OwnedFd)> {
         let (stack, started) = (RefCell::new(stack), Cell::new(Err(Errno::ECHILD)));
         let work = || started.set(self.fork(&mut stack.borrow_mut(), libc::CLONE_PARENT));
-        self.step.set(": entering the private view");
+        self.progress.step.set(": entering the private view");
         // SAFETY: it only makes system calls, and all of a jail's children have the same spawner.
         unsafe { view.run_inside(self.key, &work) }?;
         started.into_inner()
@@ -143,7 +165,7 @@ impl ChildSetup<'_> {
             pid
         };
         // SAFETY: it only makes system calls.
-        *reaper = Some(unsafe { Reaper::start(&start_child) }?);
+        *reaper = Some(unsafe { Reaper::start(&start_child, self.tracking.spent.clone()) }?);
         started.into_inner()
     }
 
@@ -161,29 +183,40 @@ impl ChildSetup<'_> {
         // SAFETY: every pointer is into the setup, which is valid and NUL-terminated where it must be. The
         // descriptors, folder, limits and signals that change are this process's own copies.
         unsafe {
-            self.step.set(": making its session");
+            self.progress.step.set(": making its session");
             self.enrolled.family.marking().iter().try_for_each(set_limit)?;
             self.enrolled.note_session(syscall(libc::SYS_setsid, [])?);
             syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize])?;
-            self.step.set(": an approval has just added an exclusion");
+            self.progress.step.set(JAIL_CLOSED);
             if exec.jail.is_closed() {
                 return Err(Errno::EACCES);
             }
-            self.step.set(": entering its working directory");
+            self.progress.step.set(": entering its cgroup, which takes write access to cgroup.procs in the one above both it and the host");
+            if let Some(entry) = self.tracking.cgroup_entry.get() {
+                syscall(libc::SYS_write, [number(entry), c"0".as_ptr() as usize, 1])?;
+            }
+            self.progress.step.set(": taking its terminal");
+            if let Some(terminal) = &exec.terminal {
+                syscall(
+                    libc::SYS_ioctl,
+                    [number(terminal), libc::TIOCSCTTY as usize, 0, 0, 0, key],
+                )?;
+            }
+            self.progress.step.set(": entering its working directory");
             if let Some(dir) = &exec.dir {
                 syscall(libc::SYS_fchdir, [number(dir)])?;
             }
-            self.step.set(": applying Landlock, of which a process can have 16 layers");
+            self.progress.step.set(": applying Landlock, of which a process can have 16 layers");
             exec.ruleset.iter().try_for_each(|ruleset| restrict_self(ruleset))?;
-            self.step.set(": arranging its descriptors with dup3 and close_range");
+            self.progress.step.set(": arranging its descriptors with dup3 and close_range");
             for (target, fd) in exec.descriptors.iter().enumerate() {
                 syscall(libc::SYS_dup3, [number(fd), target, 0])?;
             }
             let close_on_exec = libc::CLOSE_RANGE_CLOEXEC as usize;
             syscall(libc::SYS_close_range, [exec.descriptors.len(), u32::MAX as _, close_on_exec])?;
-            self.step.set(": setting its limits");
+            self.progress.step.set(": setting its limits");
             exec.rlimits.iter().try_for_each(set_limit)?;
-            self.step.set("");
+            self.progress.step.set("");
             // A starter or a reaper has done this already.
             if exec.jail.profile.is_none() {
                 raw::reset_signal_actions();
@@ -200,6 +233,9 @@ impl ChildSetup<'_> {
                 }
                 Program::Named(path) => {
                     syscall(libc::SYS_execve, [path.as_ptr() as usize, argv, env, 0, 0, key])?
+                }
+                Program::Chosen(path) => {
+                    syscall(libc::SYS_execve, [path.as_ptr() as usize, argv, env])?
                 }
             };
         }

@@ -2,29 +2,39 @@
 
 mod child;
 mod exec;
+mod measure;
 mod prepare;
+mod progress;
 mod reaper;
 mod spawner;
+mod suspend;
 mod sweep;
+mod totals;
+mod tracking;
 mod trial;
 mod verdict;
 mod watchdog;
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+pub use totals::{ChildrenStats, TotalLimit};
 
 pub(crate) use child::Process;
-pub(crate) use prepare::{Invocation, PreparedJail};
+pub(crate) use prepare::{ChosenProgram, Invocation, PreparedJail};
+
+use rustix::process::Signal;
 
 use crate::base::error::{Doing, Result, fail};
 use crate::base::lock::lock;
-use crate::confine::{
-    BrokeredJail, Extras, Families, PrivateFolders, Profile, grant_closed_to_root,
-};
+use crate::confine::{BrokeredJail, Extras, PrivateFolders, Profile, Spent, grant_closed_to_root};
 use crate::policy::{Exclusion, Policy, Rule};
 use exec::Exec;
 use spawner::Spawner;
-use sweep::ProcessList;
+use totals::{Cgroup, Meter, Totals};
+use tracking::Tracking;
 use watchdog::Watchdog;
 
 /// The threads and the watchdog behind one team's children. Nothing starts before the first child.
@@ -33,6 +43,10 @@ pub(crate) struct Launcher {
     phase: Mutex<Phase>,
     /// Set once the user has been told of a grant that root's children cannot use.
     has_warned: AtomicBool,
+    totals: Mutex<Totals>,
+    spent: Arc<Spent>,
+    /// None until a jail is made under a total, or with statistics.
+    meter: Mutex<Option<Meter>>,
 }
 
 #[derive(Default)]
@@ -51,23 +65,13 @@ struct Services {
     watchdog: Watchdog,
 }
 
-/// What it takes to end a team's children. It is opened beforehand, so that ending them needs nothing new.
-struct Tracking {
-    families: Arc<Families>,
-    processes: Mutex<ProcessList>,
-}
-
 impl Launcher {
     fn with_services<T>(&self, work: impl FnOnce(&mut Services) -> Result<T>) -> Result<T> {
         match &mut *lock(&self.phase) {
             Phase::Serving(services) => work(services),
             Phase::Ended => fail!(Cancelled, "the children have been ended"),
             unused => {
-                let families = Arc::new(Families::new());
-                let processes = ProcessList::open().doing("cannot open /proc")?.into();
-                let watchdog = Watchdog::start(families.clone())?;
-                let tracking = Arc::new(Tracking { families, processes });
-                let mut services = Services { spawners: Vec::new(), tracking, watchdog };
+                let mut services = Services::start(&lock(&self.totals), self.spent.clone())?;
                 let result = work(&mut services);
                 *unused = Phase::Serving(services);
                 result
@@ -89,23 +93,29 @@ impl Launcher {
         {
             tracing::warn!("{warning}");
         }
+        let (scratch, tracking) = self.with_services(|services| {
+            let totals = lock(&self.totals);
+            totals.check_exactness(services.tracking.cgroup.is_some(), policy)?;
+            services.tracking.cgroup.iter().try_for_each(|cgroup| cgroup.limit(&totals))?;
+            if totals.has_limit() || totals.wants_stats {
+                lock(&self.meter).get_or_insert_with(|| Meter::new(&services.tracking));
+            }
+            Ok((services.watchdog.scratch(), services.tracking.clone()))
+        })?;
         let folders = match previous {
             Some(previous) => previous.jail.folders_for_successor()?,
-            None => {
-                let scratch = self.with_services(|services| Ok(services.watchdog.scratch()))?;
-                PrivateFolders::new(&scratch)?
-            }
+            None => PrivateFolders::new(&scratch)?,
         };
-        Ok(PreparedJail::new(policy, rule, BrokeredJail::new(policy, rule, folders, extras)?))
+        let jail = BrokeredJail::new(policy, rule, folders, extras, &tracking.spent)?;
+        let prepared = PreparedJail::new(policy, rule, jail);
+        tracking.add_jail(&prepared.jail);
+        Ok(prepared)
     }
 
     /// If the processes of a jail can reach one of `exclusions`, kills them and lets no more start there.
     pub fn close_if_reaching(&self, prepared: &PreparedJail, exclusions: &[Exclusion]) {
-        let tracking = match &*lock(&self.phase) {
-            Phase::Serving(services) if prepared.jail.reaches(exclusions) => {
-                services.tracking.clone()
-            }
-            _ => return,
+        let Some(tracking) = self.tracking().filter(|_| prepared.jail.reaches(exclusions)) else {
+            return;
         };
         // A new child takes its mark and then checks this, so it is either found or gives up.
         prepared.jail.close();
@@ -115,6 +125,43 @@ impl Launcher {
         tracking.kill_all(is_inside);
     }
 
+    /// None before the first child, and after the end.
+    fn tracking(&self) -> Option<Arc<Tracking>> {
+        match &*lock(&self.phase) {
+            Phase::Serving(services) => Some(services.tracking.clone()),
+            _ => None,
+        }
+    }
+
+    /// Sends the signal once to every child and descendant, and wakes those that are stopped.
+    pub fn signal_all(&self, number: i32) {
+        let Some((tracking, signal)) = self.tracking().zip(Signal::from_named_raw(number)) else {
+            return;
+        };
+        // All are found first, so that what they start in order to clean up is spared. If they cannot
+        // be found, they are killed later without this warning.
+        for pid in tracking.find(|pid| tracking.families.includes(pid)).unwrap_or_default() {
+            tracking.signal_member(pid, signal);
+            tracking.signal_member(pid, Signal::CONT);
+        }
+    }
+
+    /// Calls `stop_host` while every child is stopped. The host is continued at the `deadline`.
+    pub fn while_stopped(
+        &self,
+        deadline: Option<Instant>,
+        stop_host: impl FnOnce(),
+    ) -> io::Result<()> {
+        // The lock keeps a first child from starting meanwhile.
+        match &*lock(&self.phase) {
+            Phase::Serving(services) => services.tracking.while_stopped(deadline, stop_host),
+            _ => {
+                stop_host();
+                Ok(())
+            }
+        }
+    }
+
     /// Stops the threads, and has the watchdog kill what is left and remove the private folders.
     pub fn end(&self) {
         let services = std::mem::replace(&mut *lock(&self.phase), Phase::Ended);
@@ -122,6 +169,7 @@ impl Launcher {
     }
 
     pub async fn start(&self, jail: &PreparedJail, invocation: Invocation) -> Result<Process> {
+        self.check_room_in_cgroup()?;
         let exec = jail.prepare(invocation)?;
         self.with_services(|services| Ok(services.spawner_for(&exec)?.submit(exec)))?
             .process()
@@ -129,15 +177,18 @@ impl Launcher {
     }
 }
 
-impl Tracking {
-    fn kill_all(&self, is_chosen: impl Fn(i32) -> bool) {
-        if let Err(errno) = lock(&self.processes).kill_all(is_chosen) {
-            tracing::warn!("some descendants of children may still be running: {errno}");
-        }
-    }
-}
-
 impl Services {
+    fn start(totals: &Totals, spent: Arc<Spent>) -> Result<Self> {
+        let folder = totals.cgroup.as_deref().filter(|_| totals.could_be_exact());
+        let tracking = Tracking::new(folder.map(Cgroup::plan).transpose()?, spent)
+            .doing("cannot open /proc")?;
+        let watchdog = Watchdog::start(tracking.families.clone(), tracking.cgroup.clone())?;
+        if let Some(cgroup) = &tracking.cgroup {
+            let _ = tracking.cgroup_entry.set(cgroup.create()?);
+        }
+        Ok(Self { spawners: Vec::new(), tracking: tracking.into(), watchdog })
+    }
+
     fn spawner_for(&mut self, exec: &Exec) -> Result<&mut Spawner> {
         let profile = exec.jail.profile.as_ref();
         let known = self.spawners.iter().position(|(known, _)| known.as_ref() == profile);

@@ -6,7 +6,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -33,6 +33,8 @@ pub(crate) struct PreparedJail {
 
 /// What differs between the children of one rule.
 pub(crate) struct Invocation {
+    /// None stands for the rule's own program.
+    pub program: Option<ChosenProgram>,
     pub args: Vec<OsString>,
     /// These override the rule's variables. A name with no value is removed.
     pub env: BTreeMap<OsString, Option<OsString>>,
@@ -41,12 +43,29 @@ pub(crate) struct Invocation {
     pub streams: [Arc<OwnedFd>; 3],
     /// A short text that the child can read from descriptor 3.
     pub note: Option<String>,
+    /// Its side of a terminal from [`PreparedJail::open_terminal`].
+    pub terminal: Option<Arc<OwnedFd>>,
+}
+
+/// A program that the operator chose, for which the jail's grants must suffice.
+pub(crate) struct ChosenProgram {
+    /// Its `argv[0]`.
+    pub name: PathBuf,
+    pub path: PathBuf,
 }
 
 impl Invocation {
     pub fn new(args: &[impl AsRef<OsStr>], streams: [Arc<OwnedFd>; 3]) -> Self {
         let args = args.iter().map(Into::into).collect();
-        Self { args, env: BTreeMap::new(), dir: None, streams, note: None }
+        Self {
+            program: None,
+            args,
+            env: BTreeMap::new(),
+            dir: None,
+            streams,
+            note: None,
+            terminal: None,
+        }
     }
 }
 
@@ -70,16 +89,43 @@ impl PreparedJail {
         self.policy.is_same(policy) && self.jail.is_intact()
     }
 
+    /// A new terminal for one child: the host's side, and the child's.
+    pub fn open_terminal(&self) -> Result<(OwnedFd, OwnedFd)> {
+        self.jail.open_terminal().doing("cannot make a terminal")
+    }
+
+    /// Whether `path` names something in one of the jail's private folders.
+    pub fn has_private(&self, path: &Path) -> bool {
+        self.jail.has_private(path)
+    }
+
+    /// Holds the folder that the jail's processes find at `path`.
+    pub fn folder(&self, path: &Path) -> nix::Result<OwnedFd> {
+        match &self.jail.view {
+            Some(view) if view.hides(path) && self.has_private(path) => view.pin(path),
+            _ => fd::pin(path),
+        }
+    }
+
     pub(super) fn prepare(&self, invocation: Invocation) -> Result<Exec> {
-        let Invocation { args, env, dir, mut streams, note } = invocation;
-        let name = name_for_child(&self.rule, dir.is_none().then_some(self.policy.cwd()));
+        let Invocation { program, args, env, dir, mut streams, note, terminal } = invocation;
+        let (label, name, program) = match &program {
+            Some(ChosenProgram { name, path }) => {
+                (text::path(name), &**name, Program::Chosen(c_string(path.as_os_str().as_bytes())?))
+            }
+            None => {
+                let name = name_for_child(&self.rule, dir.is_none().then_some(self.policy.cwd()));
+                (text::word(&self.rule.name), name, self.program()?)
+            }
+        };
         let argv = std::iter::once(name.as_os_str()).chain(args.iter().map(OsStr::new));
         let dir = self.jail.working_dir(dir).doing("cannot enter the working directory")?;
-        let ruleset = self.jail.admit(&mut streams)?;
+        let ruleset = self.jail.admit(&mut streams, terminal.as_deref())?;
         let note = note.as_deref().map(readable).transpose().doing("cannot make a pipe")?;
         Ok(Exec {
-            label: text::word(&self.rule.name),
-            program: self.program()?,
+            label,
+            program,
+            terminal,
             argv: argv.map(|argument| c_string(argument.as_bytes())).collect::<Result<_>>()?,
             env: self.variables(&env)?,
             dir,
@@ -90,25 +136,27 @@ impl PreparedJail {
         })
     }
 
+    /// The `PATH` of its children, unless one is given its own.
+    pub fn search_path(&self) -> OsString {
+        let given =
+            self.policy.child_env().chain(&self.rule.env).filter(|(name, _)| *name == "PATH");
+        let rest = given.last().map_or(CHILD_PATH, |(_, value)| value);
+        let folders = self.policy.child_path().map(Path::as_os_str);
+        // An empty entry would stand for the working directory.
+        Vec::from_iter(folders.chain((!rest.is_empty()).then_some(rest.as_ref())))
+            .join(OsStr::new(":"))
+    }
+
     /// Each source overrides those before it.
     fn variables(&self, own: &BTreeMap<OsString, Option<OsString>>) -> Result<Vec<CString>> {
         let temp = self.jail.temp_dir().as_os_str();
-        let defaults = [
-            ("PATH", CHILD_PATH.as_ref()),
-            ("LANG", "C.UTF-8".as_ref()),
-            ("TMPDIR", temp),
-            ("HOME", temp),
-        ];
+        let defaults = [("LANG", "C.UTF-8".as_ref()), ("TMPDIR", temp), ("HOME", temp)];
         let mut variables: BTreeMap<&OsStr, Option<&OsStr>> =
             defaults.map(|(name, value)| (name.as_ref(), Some(value))).into();
         let extra = self.jail.variables.iter().map(|(name, value)| (name, value));
         let given = extra.chain(self.policy.child_env()).chain(&self.rule.env);
         variables.extend(given.map(|(name, value)| (name.as_ref(), Some(value.as_ref()))));
-        let folders = self.policy.child_path().map(Path::as_os_str);
-        let rest = variables.get(OsStr::new("PATH")).copied().flatten();
-        // An empty entry would stand for the working directory.
-        let path = Vec::from_iter(folders.chain(rest.filter(|rest| !rest.is_empty())))
-            .join(OsStr::new(":"));
+        let path = self.search_path();
         variables.insert("PATH".as_ref(), Some(&path));
         variables.extend(own.iter().map(|(name, value)| (&**name, value.as_deref())));
         let join = |(name, value): (&OsStr, Option<&OsStr>)| {
@@ -144,6 +192,9 @@ impl PreparedJail {
 fn rlimits(limits: &Limits, has_view: bool) -> Arc<[(Resource, u64)]> {
     let cpu_seconds = limits.child_cpu.map(|time| time.as_secs_f64().ceil() as u64);
     let processes = limits.child_processes.or(has_view.then_some(PROCESSES_IN_A_VIEW));
+    // In a view, a total can make `fork` fail. Its init and its starter count too.
+    let total = limits.total_processes.filter(|_| has_view).map(|total| total.saturating_add(2));
+    let processes = processes.into_iter().chain(total).min();
     let wanted = [
         // One byte is too little for a core file. It is also the one value for which the kernel
         // does not start a piped crash handler, which would keep the dump outside the grants.

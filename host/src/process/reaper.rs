@@ -13,7 +13,7 @@ use rustix::process::{Pid, getpid, set_child_subreaper};
 
 use crate::base::status::ExitStatus;
 use crate::confine::raw::{self, syscall};
-use crate::confine::{Companion, Reaped, reap};
+use crate::confine::{Companion, Reaped, Spent, reap};
 
 // The kernel stores zero in the phase when the process exits.
 const STARTING: u32 = 1;
@@ -31,6 +31,7 @@ struct State {
     /// Only the reaper sets it, so it never has to wait for another thread.
     child: OnceLock<Reaped>,
     may_have_orphans: AtomicBool,
+    spent: Arc<Spent>,
 }
 
 impl Reaper {
@@ -38,11 +39,15 @@ impl Reaper {
     ///
     /// # Safety
     /// `start_child` must keep to the rules of [`raw`].
-    pub unsafe fn start(start_child: &dyn Fn() -> Option<pid_t>) -> nix::Result<Self> {
+    pub unsafe fn start(
+        start_child: &dyn Fn() -> Option<pid_t>,
+        spent: Arc<Spent>,
+    ) -> nix::Result<Self> {
         let state = Arc::new(State {
             phase: STARTING.into(),
             child: OnceLock::new(),
             may_have_orphans: true.into(),
+            spent,
         });
         let (own, host, address) = (state.clone(), getpid(), &raw const start_child as usize);
         let main = move || {
@@ -81,6 +86,7 @@ impl State {
         let Some(child) = start_child() else { return 1 };
         self.enter(RUNNING);
         while let Ok(Some(reaped)) = reap(None, 0) {
+            self.spent.add(&reaped);
             let peek = libc::WNOHANG | libc::WNOWAIT;
             self.may_have_orphans.store(reap(None, peek).is_ok(), SeqCst);
             if reaped.pid == child && self.child.set(reaped).is_ok() {

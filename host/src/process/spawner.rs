@@ -10,6 +10,7 @@ use nix::unistd::{Pid, gettid};
 use tokio::sync::oneshot;
 
 use super::exec::{Exec, SpawnContext};
+use super::progress::SharedProgress;
 use super::{Process, Tracking};
 use crate::base::error::{Doing, Error, ErrorKind, Result, fail};
 use crate::confine::raw::Stack;
@@ -40,6 +41,7 @@ impl Spawner {
             tracking: tracking.clone(),
             key: filter.as_ref().map_or(0, |filter| filter.key),
             stack: Stack::new(),
+            progress: SharedProgress::new().doing("cannot map a page")?,
         };
         let work = move || {
             let install = |filter: Arc<Filter>| drop_privileges().and_then(|()| filter.install());

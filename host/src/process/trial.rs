@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit};
 
+use super::totals::HOW_TO_GET_A_CGROUP;
 use super::{Invocation, Launcher};
 use crate::base::error::{Doing, Result, fail};
+use crate::base::lock::lock;
 use crate::base::status::ExitStatus;
 use crate::confine::{ChildTrial, Confinement, Extras, grant_closed_to_root};
 use crate::policy::{Policy, Rule};
@@ -21,6 +23,7 @@ impl Confinement {
             failure: self.shortfall().filter(|_| policy.confines_children()),
             has_private_view: false,
             lack_of_private_view: None,
+            lack_of_exact_limits: policy.cgroup().is_none().then(|| HOW_TO_GET_A_CGROUP.into()),
             caveats: Vec::new(),
         };
         if trial.failure.is_none() {
@@ -45,7 +48,7 @@ impl Confinement {
             ),
             (
                 is_root,
-                "the kernel exempts root from the limit on children's processes: use an ordinary user, or a cgroup with pids.max",
+                "the kernel exempts root from the limit on children's processes: use --max-total-processes",
             ),
             (
                 !is_root && !has_view,
@@ -67,6 +70,11 @@ impl Confinement {
 impl ChildTrial {
     fn run(&mut self, policy: &Policy) -> Result<()> {
         let launcher = Launcher::default();
+        launcher.lower_totals_to(policy);
+        if policy.cgroup().is_some() {
+            // Any total has the cgroup tried.
+            lock(&launcher.totals).processes.get_or_insert(u64::MAX);
+        }
         self.has_private_view = true;
         let outcome = policy
             .trial_rules()?

@@ -6,7 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use super::sweep::ProcessList;
+use super::totals::Cgroup;
 use crate::base::error::{Doing, Result};
 use crate::base::status::ExitStatus;
 use crate::base::text;
@@ -22,19 +25,24 @@ pub(super) struct Watchdog {
 
 impl Watchdog {
     #[allow(unsafe_code)]
-    pub fn start(families: Arc<Families>) -> Result<Self> {
+    pub fn start(families: Arc<Families>, cgroup: Option<Arc<Cgroup>>) -> Result<Self> {
         const DOING: &str = "cannot start the watchdog";
         let processes = ProcessList::open().doing("cannot open /proc")?;
         let scratch = Arc::new(Scratch::new().doing("cannot make a TMPDIR for children")?);
-        let kept = processes.descriptors().chain(scratch.descriptors()).collect();
+        let kept = processes
+            .descriptors()
+            .chain(scratch.descriptors())
+            .chain(cgroup.as_deref().map(Cgroup::descriptor))
+            .collect();
         let own_scratch = scratch.clone();
         // SAFETY: all that it calls only makes system calls, through `rustix` and `raw`.
         let process = unsafe {
             Resident::start(c"child-watchdog", 0, kept, move |host| {
                 host.nudge();
                 while host.wait() {}
-                let kill = || processes.kill_all(|pid| families.includes(pid));
+                let kill = || processes.signal_all(Signal::KILL, |pid| families.includes(pid));
                 let killed = if families.is_empty() { Ok(()) } else { kill() };
+                let killed = killed.and(cgroup.as_deref().map_or(Ok(()), Cgroup::remove));
                 // A process that has just been killed may still finish making a file.
                 let removed =
                     own_scratch.remove(usize::MAX).or_else(|_| own_scratch.remove(usize::MAX));

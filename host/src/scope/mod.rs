@@ -25,6 +25,7 @@ pub(crate) use options::{Options, guest_option_methods};
 use crate::base::quota::Quota;
 use crate::gate::{Approvals, Auditor, FirstGap, Gate};
 use crate::policy::Policy;
+use crate::process::TotalLimit;
 use crate::stdio::Output;
 use crate::team::Team;
 use crate::wait::{self, CancelToken};
@@ -45,7 +46,7 @@ pub(crate) struct Scope {
     pub cancel_fd: Option<OwnedFd>,
     /// A scope whose events have a gap must not end in success.
     pub first_gap: FirstGap,
-    /// What no approval may make writable: mapped files and native code.
+    /// What no approval may make writable: mapped files, cgroups and native code.
     protected: Arc<[PathBuf]>,
     /// For stdout and stderr, the overflows that were there before this scope and so are not its own.
     earlier_overflows: [u64; 2],
@@ -56,6 +57,7 @@ pub(crate) struct Scope {
 pub(crate) enum Interruption {
     TimedOut,
     Cancelled,
+    OverLimit(TotalLimit),
 }
 
 impl Scope {
@@ -71,9 +73,10 @@ impl Scope {
             for writer in &policies {
                 mapper.check_maps_against(writer).map_err(RunError::Policy)?;
                 mapper.check_secrets_against(writer).map_err(RunError::Policy)?;
+                mapper.check_cgroup_against(writer).map_err(RunError::Policy)?;
             }
         }
-        let mut protected = Vec::from_iter(policies.iter().flat_map(mapped_roots));
+        let mut protected = Vec::from_iter(policies.iter().flat_map(protected_roots));
         if may_write(&policies, &options) {
             protected.extend(native_code::protect(&mut policies, in_use)?);
         }
@@ -85,7 +88,7 @@ impl Scope {
     /// For a guest in the embedder's own store. The embedder keeps its time and guards its code.
     pub fn for_own_store(policy: Policy, options: Options, team: Team) -> Self {
         let stop = options.cancel.clone();
-        let protected = mapped_roots(&policy).collect();
+        let protected = protected_roots(&policy).collect();
         Self { stop, ..Self::assemble(vec![policy], options, team, protected) }
     }
 
@@ -102,6 +105,9 @@ impl Scope {
         protected: Arc<[PathBuf]>,
     ) -> Self {
         policies.iter().for_each(|policy| team.apply_limits(policy));
+        if options.measure_children {
+            team.resources.children.collect_stats();
+        }
         let child_quotas =
             policies.iter().map(|policy| Quota::new(policy.limits().children.into())).collect();
         let earlier_overflows = [&options.stdout, &options.stderr].map(Output::overflows_taken);
@@ -139,6 +145,9 @@ impl Scope {
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Some(Interruption::TimedOut);
         }
+        if let Some(limit) = self.team.resources.children.passed_limit() {
+            return Some(Interruption::OverLimit(limit));
+        }
         let is_readable =
             |fd: &OwnedFd| !wait::events_now(fd.as_fd(), PollFlags::POLLIN).is_empty();
         (self.options.cancel.is_cancelled() || self.cancel_fd.as_ref().is_some_and(is_readable))
@@ -153,6 +162,7 @@ impl Scope {
         };
         tokio::select! {
             () = wait::until(self.deadline) => Interruption::TimedOut,
+            limit = self.team.resources.children.limit_passed() => Interruption::OverLimit(limit),
             Some(()) = readable => Interruption::Cancelled,
             () = self.options.cancel.cancelled() => Interruption::Cancelled,
         }
@@ -178,8 +188,8 @@ impl Scope {
     }
 }
 
-fn mapped_roots(policy: &Policy) -> impl Iterator<Item = PathBuf> {
-    policy.mapped_roots().map(|(root, _)| root.to_owned())
+fn protected_roots(policy: &Policy) -> impl Iterator<Item = PathBuf> {
+    policy.mapped_roots().map(|(root, _)| root).chain(policy.cgroup_mount()).map(Into::into)
 }
 
 fn may_write(policies: &[Policy], options: &Options) -> bool {

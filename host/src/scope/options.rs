@@ -17,6 +17,7 @@ pub(crate) struct Options {
     pub observers: Vec<Observer>,
     pub approver: Option<Approver>,
     pub watch_children: bool,
+    pub measure_children: bool,
 }
 
 /// Defines the builder methods for an `options` field.

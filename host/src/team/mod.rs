@@ -43,6 +43,7 @@ impl Team {
     /// Lowers the limits that the whole team shares to those of `policy`.
     pub(crate) fn apply_limits(&self, policy: &Policy) {
         self.objects.limit_shared_bytes(policy);
+        self.resources.children.lower_totals_to(policy);
         self.resources.write_budget.lower_to(policy.limits().write, policy.wording());
     }
 

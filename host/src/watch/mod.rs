@@ -11,4 +11,4 @@ mod reporter;
 mod target;
 mod watcher;
 
-pub(crate) use watcher::Watcher;
+pub(crate) use watcher::{Watcher, interpreter_of};

@@ -161,13 +161,15 @@ impl Watcher {
 
     /// Refuses a program that `may-run` leaves out. Landlock refuses the others.
     fn watch_start(&self, call: &Syscall, program: &Target) -> io::Result<Option<Answer>> {
-        let interpreter = match interpreter_of(program)? {
+        let interpreter = match program.file.as_ref().map(interpreter_of).transpose()?.flatten() {
             None => None,
             path => {
                 let typed = TypedPath { start: AT_FDCWD, path, follows_link: true };
                 Target::find(call, Intent::Execute, typed, &self.policy)?
             }
         };
+        // `may-run` is for descendants, and the operator chose this one.
+        let is_chosen = call.starts_family();
         for target in [program].into_iter().chain(interpreter.iter().filter(|it| it.mode.is_some()))
         {
             let decision =
@@ -177,7 +179,7 @@ impl Watcher {
             // The private folder's name differs on each run, so no list could hold what is in it.
             let is_private = target.standing.is_private;
             let unlisted = self.rule.may_run_denial(&target.real, shown.as_ref());
-            let unlisted = unlisted.filter(|_| is_allowed && !is_private);
+            let unlisted = unlisted.filter(|_| is_allowed && !is_private && !is_chosen);
             let answer = unlisted.is_some().then_some(Answer::Refuse(Errno::EACCES));
             let real = (!is_private).then_some(&*target.real);
             self.report(call, Request::Exec(shown), &unlisted.unwrap_or(decision), None, real)?;
@@ -256,11 +258,11 @@ fn describes_cpu(real: &Path) -> bool {
 }
 
 /// The program that a script's `#!` line names. The kernel starts that with no call to see.
-fn interpreter_of(program: &Target) -> io::Result<Option<PathBuf>> {
-    let file = match program.file.as_ref().map(|file| fd::reopen(file, OFlag::O_RDONLY)) {
+pub(crate) fn interpreter_of(program: &std::os::fd::OwnedFd) -> io::Result<Option<PathBuf>> {
+    let file = match fd::reopen(program, OFlag::O_RDONLY) {
         // An interpreter could not read such a script either.
-        None | Some(Err(Errno::EACCES)) => return Ok(None),
-        Some(file) => file?,
+        Err(Errno::EACCES) => return Ok(None),
+        file => file?,
     };
     let mut start = [0; FIRST_LINE_BYTES];
     let count = nix::unistd::read(file, &mut start)?;

@@ -11,6 +11,7 @@ use crate::base::error::Result;
 use crate::confine::folders::PrivateFolders;
 use crate::confine::jail::Jail;
 use crate::confine::seccomp::filter::{Profile, Wanted};
+use crate::confine::sys::reap::Spent;
 use crate::confine::view::View;
 use crate::policy::{Policy, Rule};
 
@@ -37,16 +38,17 @@ impl BrokeredJail {
         rule: &Rule,
         mut folders: PrivateFolders,
         extras: Extras,
+        spent: &Arc<Spent>,
     ) -> Result<Self> {
-        let Extras { handlers: mut all, connector, mut variables, files } = extras;
+        let Extras { handlers: mut all, connector, shares_signals, mut variables, files } = extras;
         folders.provide(files)?;
         variables.extend_from_slice(&folders.provided.variables);
-        let jail = Arc::new(Jail::new(policy, rule, folders, connector.is_some())?);
+        let jail = Arc::new(Jail::new(policy, rule, folders, connector.is_some(), spent)?);
         let Some(setting) = jail.setting().cloned() else {
             return Ok(Self { jail, profile: None, variables, handlers: Vec::new() });
         };
         let has_own_tmp = jail.view.as_ref().is_some_and(View::has_own_tmp);
-        all.extend(handlers::standard(&setting, has_own_tmp, connector));
+        all.extend(handlers::standard(&setting, has_own_tmp, shares_signals, connector));
         let handlers = Vec::from_iter(all.into_iter().map(|it| (it.calls(), it)));
         let profile = Profile {
             setting,

@@ -47,6 +47,8 @@ pub(crate) struct Extras {
     /// For every child. The policy's own variables override them.
     pub variables: Vec<(String, String)>,
     pub files: Vec<ProvidedFile>,
+    /// Whether a process may `kill` one of another family of the jail.
+    pub shares_signals: bool,
 }
 
 pub(crate) enum Answer {

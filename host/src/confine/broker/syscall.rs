@@ -69,6 +69,11 @@ impl Syscall {
         self.name
     }
 
+    /// Whether this is the `execve` with which a child first becomes its program.
+    pub fn starts_family(&self) -> bool {
+        self.family.take_first_start()
+    }
+
     /// False once the caller has been killed or interrupted.
     pub fn is_waiting(&self) -> bool {
         self.listener.is_waiting(self.id)

@@ -45,12 +45,25 @@ impl Reach {
         Ok((reach, finish(ruleset)?))
     }
 
-    /// The same ruleset, for a child that may also open `streams` again, as `/dev/stdin` does.
-    pub fn ruleset_with(&self, streams: &[&OwnedFd]) -> Result<OwnedFd> {
+    /// The same ruleset, for a child that may also open `streams` again, as `/dev/stdin` does, and
+    /// the `terminal` that was made for it.
+    pub fn ruleset_with(
+        &self,
+        streams: &[&OwnedFd],
+        terminal: Option<&OwnedFd>,
+    ) -> Result<OwnedFd> {
         let mut ruleset = self.empty_ruleset().map_err(landlock_error)?;
         for area in &self.areas {
             if let Some(file) = area.file().ok().filter(|file| !self.areas_at(file).is_empty()) {
                 ruleset = self.add(ruleset, &file, area.is_dir, area.rights())?;
+            }
+        }
+        if let Some(terminal) = terminal {
+            let rights = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
+            ruleset = self.add(ruleset, terminal, false, rights)?;
+            // A system without this name for the controlling terminal needs no rule for it.
+            if let Ok(controlling) = fd::pin("/dev/tty".as_ref()) {
+                ruleset = self.add(ruleset, controlling, false, rights)?;
             }
         }
         for stream in streams {

@@ -21,6 +21,7 @@ const KEYED: &[(c_long, usize)] = &[
     (libc::SYS_setns, 5),
     (libc::SYS_clone, 4),
     (libc::SYS_prlimit64, 5),
+    (libc::SYS_ioctl, 5),
     (libc::SYS_execve, 5),
     (libc::SYS_execveat, 5),
 ];

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, openat};
+use nix::libc;
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
@@ -20,6 +21,21 @@ pub(crate) struct Fields(String);
 pub(crate) struct Stat {
     /// The device number of its controlling terminal, or 0.
     pub terminal: u64,
+    pub is_stopped: bool,
+    /// True if its first thread has exited.
+    has_exited: bool,
+    pub threads: u64,
+    pub parent: u32,
+    /// False from a fork until an `execve`.
+    pub has_started_program: bool,
+    /// User and system time: its own, and that of the children that it has reaped.
+    pub own_ticks: u64,
+    pub reaped_ticks: u64,
+    /// Tells it from a later process with the same pid.
+    pub start_time: u64,
+    pub resident_pages: u64,
+    /// Zero if it may not be shown.
+    pub stack_address: u64,
 }
 
 impl Stat {
@@ -27,7 +43,23 @@ impl Stat {
         // The program's name can hold anything. Fields are numbered as in proc(5).
         let fields = Vec::from_iter(text.rsplit_once(") ")?.1.split(' '));
         let field = |number: usize| fields.get(number - 3)?.parse::<i64>().ok().map(|it| it as u64);
-        Some(Self { terminal: field(7)? as u32 as u64 })
+        Some(Self {
+            terminal: field(7)? as u32 as u64,
+            is_stopped: *fields.first()? == "T",
+            has_exited: matches!(*fields.first()?, "Z" | "X"),
+            threads: field(20)?,
+            parent: field(4)? as u32,
+            has_started_program: field(9)? & libc::PF_FORKNOEXEC as u64 == 0,
+            own_ticks: field(14)? + field(15)?,
+            reaped_ticks: field(16)? + field(17)?,
+            start_time: field(22)?,
+            resident_pages: field(24)?,
+            stack_address: field(28)?,
+        })
+    }
+
+    pub fn is_zombie(&self) -> bool {
+        self.has_exited && self.threads <= 1
     }
 }
 
@@ -55,7 +87,11 @@ impl ProcessFolder {
     }
 
     pub fn status(&self) -> nix::Result<Fields> {
-        self.text("status").map(Fields)
+        self.fields("status")
+    }
+
+    pub fn fields(&self, name: &str) -> nix::Result<Fields> {
+        self.text(name).map(Fields)
     }
 
     pub fn descriptor_info(&self, number: RawFd) -> nix::Result<Fields> {
@@ -81,6 +117,17 @@ impl Fields {
     /// Of several values, as `NSpid` has, this is the last: the one in the innermost namespace.
     pub fn number(&self, name: &str) -> nix::Result<i32> {
         self.value(name).and_then(|value| value.parse().ok()).ok_or(Errno::ESRCH)
+    }
+
+    /// A count of bytes, which the file may give in kilobytes.
+    pub fn amount(&self, name: &str) -> nix::Result<u64> {
+        let value = self
+            .0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+            .ok_or(Errno::ESRCH)?;
+        let (number, unit) = value.strip_suffix("kB").map_or((value, 1), |number| (number, 1024));
+        number.trim().parse::<u64>().map(|it| it * unit).or(Err(Errno::ESRCH))
     }
 
     pub fn octal(&self, name: &str) -> nix::Result<u32> {

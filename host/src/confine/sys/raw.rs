@@ -73,9 +73,19 @@ pub(crate) fn unblock_signals() {
         unsafe { syscall(libc::SYS_rt_sigprocmask, [how, &raw const none as _, 0, SIGSET_BYTES]) };
 }
 
-/// Has the kernel reap this process's children as they exit.
-pub(crate) fn reap_automatically() {
-    set_action(libc::SIGCHLD as usize, libc::SIG_IGN);
+/// A descriptor that is readable once one of this process's children has exited. All signals are blocked.
+pub(crate) fn child_exits() -> nix::Result<OwnedFd> {
+    set_action(libc::SIGCHLD as usize, libc::SIG_DFL);
+    let signals = 1u64 << (libc::SIGCHLD - 1);
+    let flags = (libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) as usize;
+    // SAFETY: the call only reads the set, and returns a new descriptor that nothing else owns.
+    unsafe {
+        let fd = syscall(
+            libc::SYS_signalfd4,
+            [usize::MAX, &raw const signals as _, SIGSET_BYTES, flags],
+        )?;
+        Ok(OwnedFd::from_raw_fd(fd as c_int))
+    }
 }
 
 fn set_action(signal: usize, action: libc::sighandler_t) {
@@ -107,8 +117,22 @@ pub(crate) unsafe fn clone_vm<F: Fn() -> c_int>(
     flags: c_int,
     key: u64,
 ) -> nix::Result<(libc::pid_t, OwnedFd)> {
+    // SAFETY: the caller's promise.
+    unsafe { clone(main, stack, libc::CLONE_VM | flags, key) }
+}
+
+/// The same, but the process gets a copy of the memory unless `flags` has `CLONE_VM`.
+///
+/// # Safety
+/// As for [`clone_vm`].
+pub(crate) unsafe fn clone<F: Fn() -> c_int>(
+    main: &F,
+    stack: &mut Stack,
+    flags: c_int,
+    key: u64,
+) -> nix::Result<(libc::pid_t, OwnedFd)> {
     extern "C" fn enter<F: Fn() -> c_int>(main: *mut c_void) -> c_int {
-        // SAFETY: `clone_vm` passed an `F`, which its caller keeps alive.
+        // SAFETY: `clone` passed an `F`, which its caller keeps alive.
         unsafe { (*main.cast::<F>())() }
     }
     let top = stack.0.as_mut_ptr_range().end.cast();
@@ -116,7 +140,7 @@ pub(crate) unsafe fn clone_vm<F: Fn() -> c_int>(
     let mut pidfd: c_int = -1;
     // No handler of the host's may run in a process that shares its memory.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let flags = libc::CLONE_VM | libc::CLONE_PIDFD | flags;
+    let flags = libc::CLONE_PIDFD | flags;
     // SAFETY: the caller's promise.
     let pid = unsafe { libc::clone(enter::<F>, top, flags, main, &raw mut pidfd, key, key) };
     let pid = Errno::result(pid);

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -10,17 +11,43 @@ use nix::libc::{self, c_int};
 use super::raw::syscall;
 use crate::base::status::ExitStatus;
 
+const BLOCK_BYTES: u64 = 512;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Reaped {
     pub pid: libc::pid_t,
     pub status: ExitStatus,
     /// Its own, and that of the descendants that it waited for.
     pub cpu_time: Duration,
+    /// The bytes that the same processes wrote to disks.
+    pub written: u64,
+}
+
+/// What the processes used that the host, an init or a reaper has reaped.
+#[derive(Default)]
+pub(crate) struct Spent {
+    cpu_micros: AtomicU64,
+    written: AtomicU64,
+}
+
+impl Spent {
+    pub fn add(&self, reaped: &Reaped) {
+        self.cpu_micros.fetch_add(reaped.cpu_time.as_micros() as u64, Relaxed);
+        self.written.fetch_add(reaped.written, Relaxed);
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        Duration::from_micros(self.cpu_micros.load(Relaxed))
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written.load(Relaxed)
+    }
 }
 
 impl Reaped {
     pub const NOTHING: Self =
-        Self { pid: 0, status: ExitStatus::Code(0), cpu_time: Duration::ZERO };
+        Self { pid: 0, status: ExitStatus::Code(0), cpu_time: Duration::ZERO, written: 0 };
 }
 
 /// Waits for that process, or for any child. `options` are those of `waitid`. None only with `WNOHANG`.
@@ -50,5 +77,6 @@ pub(crate) fn reap(pidfd: Option<&OwnedFd>, options: c_int) -> nix::Result<Optio
             ExitStatus::Signal(number)
         },
         cpu_time: length(usage.ru_utime) + length(usage.ru_stime),
+        written: usage.ru_oublock as u64 * BLOCK_BYTES,
     }))
 }

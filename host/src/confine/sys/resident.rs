@@ -36,6 +36,11 @@ impl Lifeline<'_> {
         let _ = send(self.0, b".", SendFlags::NOSIGNAL);
     }
 
+    /// For a side that is never nudged.
+    pub fn closes_within(self, patience: Duration) -> bool {
+        is_readable(self.0, patience)
+    }
+
     /// Waits for a nudge. False once the other side has gone.
     pub fn wait(self) -> bool {
         retry_on_intr(|| rustix::io::read(self.0, &mut [0u8; 1])) == Ok(1)

@@ -16,6 +16,7 @@ use rustix::process::{DumpableBehavior, Resource, dumpable_behavior, getrlimit, 
 use super::script::Script;
 use crate::base::error::{Error, ErrorKind};
 use crate::confine::sys::raw;
+use crate::confine::sys::reap::{Spent, reap};
 use crate::confine::sys::resident::{Lifeline, Resident};
 
 /// Init looks at the exclusions this often even if nothing is reported. A network filesystem notices
@@ -46,11 +47,12 @@ struct InitState {
     step: AtomicUsize,
     errno: AtomicI32,
     lost_a_mount: AtomicBool,
+    spent: Arc<Spent>,
 }
 
 impl Init {
     #[allow(unsafe_code)]
-    pub fn start(namespaces: c_int, script: Script) -> Result<Self, ViewError> {
+    pub fn start(namespaces: c_int, script: Script, spent: Arc<Spent>) -> Result<Self, ViewError> {
         if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
             let message = "a process that is not dumpable cannot enter a user namespace of its own";
             let error = Error::new(ErrorKind::Unsupported, message);
@@ -58,6 +60,7 @@ impl Init {
         }
         let shared = Arc::new(InitState {
             script,
+            spent,
             step: 0.into(),
             errno: 0.into(),
             lost_a_mount: false.into(),
@@ -145,7 +148,6 @@ fn refusal(doing: &str, cause: io::Error) -> ViewError {
 
 impl InitState {
     fn run(&self, host: Lifeline<'_>) -> c_int {
-        raw::reap_automatically();
         rustix::process::umask(Mode::empty());
         // It holds a descriptor for each mount.
         let mut files = getrlimit(Resource::Nofile);
@@ -164,33 +166,41 @@ impl InitState {
             (step.take)(&self.script.mounts)?;
             self.step.fetch_add(1, SeqCst);
         }
-        let Some(guard) = &self.script.guard else {
-            host.nudge();
-            host.wait();
-            return Ok(());
-        };
+        let exits = raw::child_exits().map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
         let root = open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let guard = self.script.guard.as_deref();
         // It reports a cover that the kernel has dropped because another machine replaced its file.
-        let mounts = open(c"/proc/self/mountinfo", OFlags::CLOEXEC, Mode::empty())?;
-        if !guard.is_intact(&root) {
+        let mounts = guard
+            .map(|_| open(c"/proc/self/mountinfo", OFlags::CLOEXEC, Mode::empty()))
+            .transpose()?;
+        let is_intact = || guard.is_none_or(|guard| guard.is_intact(&root));
+        if !is_intact() {
             return Err(Errno::STALE);
         }
         host.nudge();
         loop {
             let mut fds = [
                 PollFd::new(&host.0, PollFlags::IN),
-                PollFd::new(&guard.changes, PollFlags::IN),
-                PollFd::new(&mounts, PollFlags::PRI),
+                PollFd::new(&exits, PollFlags::IN),
+                PollFd::new(guard.map_or(&exits, |it| &it.changes), PollFlags::IN),
+                PollFd::new(mounts.as_ref().unwrap_or(&exits), PollFlags::PRI),
             ];
-            retry_on_intr(|| poll(&mut fds, Some(&LOOK_INTERVAL)))?;
+            retry_on_intr(|| poll(&mut fds, guard.map(|_| &LOOK_INTERVAL)))?;
             if !fds[0].revents().is_empty() {
                 return Ok(());
             }
             // The events only say that it is time to look.
-            let _ = rustix::io::read(&guard.changes, &mut [0u8; 4096]);
-            if !guard.is_intact(&root) {
-                self.lost_a_mount.store(true, SeqCst);
-                return Ok(());
+            for events in [&exits].into_iter().chain(guard.map(|it| &it.changes)) {
+                let _ = rustix::io::read(events, &mut [0u8; 4096]);
+            }
+            // The exclusions come before each orphan, of which children can make any number.
+            loop {
+                if !is_intact() {
+                    self.lost_a_mount.store(true, SeqCst);
+                    return Ok(());
+                }
+                let Ok(Some(orphan)) = reap(None, libc::WNOHANG) else { break };
+                self.spent.add(&orphan);
             }
         }
     }

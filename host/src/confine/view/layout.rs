@@ -1,7 +1,7 @@
 //! Decides what a view replaces, and what it must bring back.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, open};
@@ -31,6 +31,8 @@ pub(super) struct Layout {
     replaced: Vec<&'static str>,
     /// What the replaced folders get back. Each folder comes before what is in it.
     entries: BTreeMap<PathBuf, Entry>,
+    /// None leaves the size of `/dev/shm` to the kernel.
+    shm_bytes: Option<u64>,
 }
 
 enum Entry {
@@ -57,7 +59,8 @@ impl Layout {
                 && beneath.all(|area| *folder != PTS && can_be_bound(area, areas))
         };
         let replaced = [TMP, SHM, PTS].into_iter().filter(can_replace).collect();
-        let mut layout = Self { replaced, entries: BTreeMap::new() };
+        let shm_bytes = policy.limits().total_memory.filter(|&bytes| bytes <= i64::MAX as u64);
+        let mut layout = Self { replaced, entries: BTreeMap::new(), shm_bytes };
 
         let mut to_bind = Vec::from_iter(areas.iter().filter(|area| is_linked(area)));
         to_bind.sort_by_key(|area| (&area.path, area.access != Access::Write));
@@ -151,7 +154,7 @@ impl Layout {
                 }
                 SHM => match &folders.shm {
                     Some(earlier) => script.adopt(earlier),
-                    None => script.new_filesystem(c"tmpfs", &[(c"mode", c"1777")]),
+                    None => self.new_shm(&mut script),
                 },
                 _ => script.new_filesystem(c"devpts", &[(c"ptmxmode", c"666"), (c"mode", c"600")]),
             };
@@ -162,6 +165,17 @@ impl Layout {
 
         self.cover_exclusions(&mut script, covers, masks)?;
         Ok(script)
+    }
+
+    fn new_shm(&self, script: &mut Script) -> Mount {
+        /// An empty file takes about this much of the kernel's memory.
+        const BYTES_A_FILE: u64 = 1024;
+        let number = |value: u64| CString::new(value.max(16).to_string()).unwrap_or_default();
+        let sizes = self
+            .shm_bytes
+            .map(|bytes| [(c"size", number(bytes)), (c"nr_inodes", number(bytes / BYTES_A_FILE))]);
+        let sizes = sizes.iter().flatten().map(|(key, value)| (*key, &**value));
+        script.new_filesystem(c"tmpfs", &Vec::from_iter(sizes.chain([(c"mode", c"1777")])))
     }
 
     fn cover_exclusions(&self, script: &mut Script, covers: &Covers, masks: Mount) -> Result<()> {

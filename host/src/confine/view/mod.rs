@@ -10,13 +10,14 @@ mod layout;
 mod script;
 mod starter;
 
+use crate::confine::sys::reap::Spent;
 use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
@@ -70,12 +71,13 @@ impl View {
         covers: &Covers,
         folders: &PrivateFolders,
         cwd: &Path,
+        spent: &Arc<Spent>,
     ) -> Result<Self, ViewError> {
         const DOING: &str = "cannot make a private view";
         let layout = Layout::new(policy, rule, areas, cwd);
         let script = layout.script(areas, covers, folders, !rule.network)?;
         let namespaces = ALWAYS_NEW | if rule.network { 0 } else { libc::CLONE_NEWNET };
-        let init = Init::start(namespaces, script)?;
+        let init = Init::start(namespaces, script, spent.clone())?;
 
         let of_init = |name: &str| fd::pin(format!("/proc/{}/{name}", init.process.pid).as_ref());
         let root = of_init("root").doing(DOING)?;
@@ -210,6 +212,11 @@ impl View {
         self.orphans.as_ref().is_none_or(|list| !matches!(list.read_at(&mut [0], 0), Ok(0)))
     }
 
+    /// Its own `/dev/shm`, if it has one.
+    pub(crate) fn shm(&self) -> Option<OwnedFd> {
+        self.layout.replaces(SHM).then(|| self.pin(SHM.as_ref()).ok())?
+    }
+
     /// A detached mount of its own `/dev/shm`. None if it has none, or has ended.
     #[allow(unsafe_code)]
     pub(crate) fn copy_of_shm(&self) -> Option<OwnedFd> {
@@ -231,6 +238,10 @@ impl View {
 
     pub(crate) fn has_own_tmp(&self) -> bool {
         self.layout.replaces(TMP)
+    }
+
+    pub(crate) fn has_own_terminals(&self) -> bool {
+        self.layout.replaces(PTS)
     }
 
     pub(crate) fn is_own_terminal(&self, file: &OwnedFd) -> bool {

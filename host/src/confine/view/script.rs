@@ -115,15 +115,16 @@ impl Script {
     pub fn new_filesystem(
         &mut self,
         kind: &'static CStr,
-        options: &[(&'static CStr, &'static CStr)],
+        options: &[(&'static CStr, &CStr)],
     ) -> Mount {
-        let options = options.to_vec();
+        let options =
+            Vec::from_iter(options.iter().map(|&(key, value)| (key, CString::from(value))));
         let access_times = self.proc_access_times;
         self.mount(format!("mount a {}", kind.to_string_lossy()), move |_| {
             let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
             options
                 .iter()
-                .try_for_each(|&(key, value)| fsconfig_set_string(&context, key, value))?;
+                .try_for_each(|(key, value)| fsconfig_set_string(&context, *key, &**value))?;
             fsconfig_create(&context)?;
             let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID;
             if kind == c"proc" {

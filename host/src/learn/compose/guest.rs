@@ -11,7 +11,7 @@ use crate::policy::spec::{Renaming, Spec};
 use crate::policy::{Access, PathGrant, Policy, Request, Rule, real_path};
 
 impl<'a> Composer<'a> {
-    /// `shell` is the rule for the shell, if the guest used it.
+    /// `shell` is the rule for the shell, if the guest or the operator used it.
     pub fn add_shared_grants(&mut self, spec: &mut Spec, shell: Option<&Rule>) {
         self.add_shared_paths(spec, shell);
         let shell_uses = shell.into_iter().flat_map(|rule| self.uses_of(Some(rule)));
@@ -22,7 +22,9 @@ impl<'a> Composer<'a> {
         }
         if let Some(shell) = shell {
             let (is_new, search_path) = (spec.shell.is_none(), self.search_path(spec));
-            spec.shell.get_or_insert(true.into());
+            if self.uses_of(None).any(|used| matches!(used.request, Request::Shell { .. })) {
+                spec.shell.get_or_insert(true.into());
+            }
             self.add_may_run(&mut spec.may_run, shell, is_new, &search_path);
         }
     }

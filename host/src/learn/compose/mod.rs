@@ -13,7 +13,7 @@ use std::path::Path;
 
 use super::trace::Record;
 use crate::policy::spec::{Comments, Spec};
-use crate::policy::{Policy, Request};
+use crate::policy::{Authority, Policy, RuleId};
 use composer::Composer;
 
 /// What a run under the policy `given` recorded, and how it ended.
@@ -29,12 +29,13 @@ pub(super) struct Observed<'a> {
 /// Unless the file `is_new`, the lack of a key that restricts may be the user's choice, and stays.
 pub(super) fn add_to(spec: &mut Spec, base: &Path, is_new: bool, run: &Observed<'_>) -> Comments {
     let mut composer = Composer::new(run.given, run.record, base);
-    let uses_shell =
-        composer.uses_of(None).any(|used| matches!(used.request, Request::Shell { .. }));
-    let shell = run.given.shell_rule().filter(|_| uses_shell).map(|rule| &**rule);
+    // A program that the operator chose runs under the shell's rule, whether or not that is granted.
+    let uses_shells_rule =
+        composer.uses_of(None).any(|it| it.allowed_by == Authority::Rule(RuleId::Shell));
+    let shell = uses_shells_rule.then(|| run.given.operators_rule().ok()).flatten();
     // Names of programs depend on `child-path`, so the settings come first.
     composer.add_settings(spec);
-    composer.add_shared_grants(spec, shell);
+    composer.add_shared_grants(spec, shell.as_deref());
     composer.add_team_names(spec, is_new);
     run.given.run_rules().iter().for_each(|rule| composer.add_rule(spec, rule));
     composer.add_http(spec);

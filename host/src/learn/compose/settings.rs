@@ -26,6 +26,9 @@ impl Composer<'_> {
             let comment = "Children can reach all that you can. Nothing that they did was seen.";
             self.comments.on_key("unconfined-children", comment);
         }
+        if self.given.requires_exact_limits() {
+            spec.exact_limits.get_or_insert(true.into());
+        }
         spec.limits.fill_from(self.given.limits());
     }
 

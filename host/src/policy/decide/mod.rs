@@ -4,6 +4,7 @@
 pub(super) mod decision;
 pub(super) mod descendant;
 pub(super) mod launch;
+mod operator;
 pub(super) mod request;
 pub(super) mod spelling;
 pub(super) mod tolerate;

@@ -72,6 +72,7 @@ impl Resolved {
         }
         self.add_shell(input)?;
         self.cpu_info = input.switch(&spec.cpu_info, "cpu-info").or(self.cpu_info.take());
+        self.requires_exact_limits |= input.switch(&spec.exact_limits, "exact-limits").is_some();
         self.unconfined = input
             .switch(&spec.unconfined_children, "unconfined-children")
             .or(self.unconfined.take());

@@ -66,7 +66,7 @@ fn has_slash(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().contains(&b'/')
 }
 
-pub(super) fn is_executable(path: &Path) -> bool {
+pub(crate) fn is_executable(path: &Path) -> bool {
     fd::pin(path).is_ok_and(|file| fd::is(file, SFlag::S_IFREG))
         && eaccess(path, AccessFlags::X_OK).is_ok()
 }

@@ -39,6 +39,11 @@ const SETTINGS: &[&str] = &[
 ];
 const SETTINGS_WITH_NETWORK: &[&str] = &["resolv.conf"];
 
+/// Whether every child may execute what is at this real path.
+pub(crate) fn is_system_program(real: &Path) -> bool {
+    EXECUTE.iter().any(|folder| real.starts_with(folder))
+}
+
 pub(crate) fn system_grants(network: bool) -> Vec<PathGrant> {
     existing(system_paths(network)).collect()
 }

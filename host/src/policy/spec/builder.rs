@@ -175,6 +175,13 @@ impl PolicyBuilder {
         self
     }
 
+    /// Refuses to start children where their total memory or processes would only be sampled. See
+    /// [`Policy::in_cgroup`].
+    pub fn exact_limits(mut self) -> Self {
+        self.spec.exact_limits = Some(true.into());
+        self
+    }
+
     /// Requires a private view for children, or turns it off.
     pub fn private_view(mut self, choice: PrivateView) -> Self {
         self.spec.private_view = Some(choice.into());

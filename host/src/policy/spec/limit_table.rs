@@ -48,6 +48,18 @@ macro_rules! with_limit_table {
             child_processes: Option<u64> = None, Optional<Count<u64>>, "child-processes",
                 "max-child-processes",
                 "Processes and threads that children may have [default: 4096 in a private view]";
+            /// Bytes of memory that all children and descendants hold together. Default: none.
+            total_memory: Option<u64> = None, Optional<Size>, "total-memory", "max-total-memory",
+                "Memory for all children together";
+            /// CPU time that they use together. Default: none.
+            total_cpu: Option<Duration> = None, Optional<Time>, "total-cpu", "max-total-cpu",
+                "CPU time for all children together";
+            /// Bytes that they write to files on disks. Default: none.
+            total_write: Option<u64> = None, Optional<Size>, "total-write", "max-total-write",
+                "Bytes that all children together may write to files";
+            /// Their processes and threads at once. Default: none.
+            total_processes: Option<u64> = None, Optional<Count<u64>>, "total-processes",
+                "max-total-processes", "Processes and threads for all children together";
         }
     };
 }

@@ -65,6 +65,7 @@ table! {
         child_path: List<PathBuf>,
         private_view: Option<Stated<PrivateView>>,
         unconfined_children: Option<Stated<bool>>,
+        exact_limits: Option<Stated<bool>>,
         shell: Option<Stated<bool>>,
         /// The only programs that the shell's descendants should start.
         may_run: Option<List<PathBuf>>,

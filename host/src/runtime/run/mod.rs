@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 
 use super::guest::Guest;
 use crate::base::error::{Error, ErrorKind};
+use crate::children::JobControl;
 use crate::policy::Policy;
 use crate::scope::{Options, RunError, guest_option_methods};
 use crate::sync::Member;
@@ -34,6 +35,7 @@ pub struct Run {
     team: HaltOnDrop,
     options: Options,
     cancel_fd: Option<OwnedFd>,
+    job_control: Option<JobControl>,
     keep_going: bool,
     pin: bool,
 }
@@ -64,6 +66,7 @@ impl Run {
             team,
             options: Options::default(),
             cancel_fd: None,
+            job_control: None,
             keep_going: false,
             pin: false,
         }
@@ -115,6 +118,19 @@ impl Run {
     /// eventfd, where it could not safely use a [`CancelToken`].
     pub fn cancel_when_readable(mut self, fd: impl Into<OwnedFd>) -> Self {
         self.cancel_fd = Some(fd.into());
+        self
+    }
+
+    /// Samples children's memory and writes, for [`Report::children`].
+    pub fn measure_children(mut self, measure: bool) -> Self {
+        self.options.measure_children = measure;
+        self
+    }
+
+    /// Passes the command's signals on to children.
+    #[doc(hidden)]
+    pub fn job_control(mut self, control: &JobControl) -> Self {
+        self.job_control = Some(control.clone());
         self
     }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::process::{ChildrenStats, TotalLimit};
+
 /// How one worker ended. Its text is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,6 +19,8 @@ pub enum Outcome {
     TimedOut,
     /// The run was cancelled, or another worker's failure ended it.
     Cancelled,
+    /// The children passed this limit together, which ended the run.
+    OverLimit(TotalLimit),
 }
 
 impl Outcome {
@@ -34,6 +38,9 @@ impl fmt::Display for Outcome {
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
             Self::TimedOut => f.write_str("timed out"),
             Self::Cancelled => f.write_str("was cancelled"),
+            Self::OverLimit(limit) => {
+                write!(f, "was ended, since the children passed their {limit}")
+            }
         }
     }
 }
@@ -45,10 +52,12 @@ impl fmt::Display for Outcome {
 pub struct Report {
     /// Each worker's outcome, by index.
     pub workers: Vec<Outcome>,
-    /// The run's as a whole: a timeout or a cancellation, or else the first failure, or else success.
+    /// The run's as a whole: a timeout, a cancellation or a total limit, or else the first failure, or else success.
     pub outcome: Outcome,
     /// What each worker used, by index.
     pub stats: Vec<WorkerStats>,
+    /// What all children used together.
+    pub children: ChildrenStats,
     /// Why output was lost, in a run that also failed in another way. Where nothing else failed,
     /// the run returns [`RunError::Io`](crate::RunError::Io).
     pub lost_output: Option<String>,

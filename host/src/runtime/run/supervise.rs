@@ -16,6 +16,7 @@ use super::threads::WorkerThreads;
 use super::worker::Worker;
 use super::{Group, Run};
 use crate::base::error::{Error, ErrorKind};
+use crate::children::Oversight;
 use crate::embed::LockgateCtx;
 use crate::machine::Machine;
 use crate::scope::{Interruption, RunError, Scope};
@@ -33,11 +34,13 @@ const LAST_OUTPUT: Duration = Duration::from_millis(200);
 const HELPER_GRACE: Duration = Duration::from_millis(200);
 
 pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError> {
-    let Run { groups, policies, team, options, cancel_fd, keep_going, pin } = run;
+    let Run { groups, policies, team, options, cancel_fd, job_control, keep_going, pin } = run;
     let size = count_workers(&groups)?;
     let in_use = Vec::from_iter(groups.iter().flat_map(|group| group.guest.runtime.native_code()));
     let mut scope = Scope::new(policies, options, team.0.clone(), &in_use)?;
     scope.cancel_fd = cancel_fd;
+    let children = scope.team.resources.children.clone();
+    children.oversee(Oversight { job_control, deadline: scope.deadline, ..Oversight::default() });
     scope.team.objects.reserve_workers(size);
     // This thread drives the sockets of all the workers.
     let tokio = tokio::runtime::Builder::new_current_thread()
@@ -59,7 +62,9 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
     let (interrupted, delivery) = tokio.block_on(async {
         oversee(&control, &mut threads, workers, abandoned).await;
         threads.end_children();
-        let interrupted = control.interruption.get().copied();
+        // A guest can exit before anybody has noticed why its children were killed.
+        let over_limit = children.passed_limit().map(Interruption::OverLimit);
+        let interrupted = control.interruption.get().copied().or(over_limit);
         if interrupted.is_some() {
             let delivery = tokio::time::timeout(LAST_OUTPUT, control.scope.deliver_output()).await;
             return (interrupted, delivery.unwrap_or(Ok(())));
@@ -75,6 +80,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
     let interrupted = interrupted.map(|cause| match cause {
         Interruption::TimedOut => Outcome::TimedOut,
         Interruption::Cancelled => Outcome::Cancelled,
+        Interruption::OverLimit(limit) => Outcome::OverLimit(limit),
     });
     let (mut workers, stats) = threads.join();
     if interrupted == Some(Outcome::TimedOut) {
@@ -86,7 +92,7 @@ pub(super) fn run(run: Run, abandoned: &CancelToken) -> Result<Report, RunError>
         Some(outcome) => outcome,
         None => delivery.and(control.scope.first_gap.check()).map(|()| Outcome::Exited(0))?,
     };
-    Ok(Report { workers, outcome, stats, lost_output })
+    Ok(Report { workers, outcome, stats, children: children.stats(), lost_output })
 }
 
 /// Starts the workers and sees them all end.

@@ -40,6 +40,13 @@ impl Site {
         sites
     }
 
+    /// The same site in a folder that is on a disk, wherever `/tmp` is.
+    pub fn on_disk(self) -> Self {
+        let elsewhere = tempfile::tempdir_in("/var/tmp").unwrap();
+        chown(&elsewhere, Some(self.user()), Some(self.user())).unwrap();
+        Self { outside_tmp: Some(elsewhere.into()), ..self }
+    }
+
     pub fn with_view() -> Vec<Self> {
         Self::all().into_iter().filter(|site| site.has_view).collect()
     }
@@ -88,9 +95,22 @@ impl Site {
 
     /// `lockgate run` with these words, and the shell.
     pub fn command(&self, words: &str) -> Command {
+        self.lockgate("run --allow-shell", words)
+    }
+
+    /// `lockgate exec` with these words.
+    pub fn exec_command(&self, words: &str) -> Command {
+        self.lockgate("exec", words)
+    }
+
+    /// Has `lockgate exec` start bash with `line`.
+    pub fn exec(&self, flags: &str, line: &str) -> Ran {
+        Running::start(self.exec_command(&format!("{flags} bash -c")).arg(line)).finish()
+    }
+
+    fn lockgate(&self, start: &str, words: &str) -> Command {
         let view = if self.has_view { "require" } else { "off" };
-        let mut command =
-            self.dir.command(&format!("run --private-view {view} --allow-shell {words}"));
+        let mut command = self.dir.command(&format!("{start} --private-view {view} {words}"));
         command.current_dir(self.path("")).env("HOST_SECRET", "swordfish");
         command.env("LOCKGATE_LANDLOCK_ABI", self.abi.to_string());
         command

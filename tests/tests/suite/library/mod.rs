@@ -1,5 +1,5 @@
 //! Lockgate inside an application.
 
 mod embedding;
-mod plugins;
+pub mod plugins;
 pub mod whole_process;

@@ -30,6 +30,7 @@ const SOCKETS: FsType = FsType(0x534f_434b);
 pub(super) fn standard(
     setting: &Setting,
     has_own_tmp: bool,
+    shares_signals: bool,
     connector: Option<Arc<dyn Connector>>,
 ) -> Vec<Arc<dyn Handler>> {
     let guards_truncation = setting.abi < ABI_WITH_TRUNCATE;
@@ -44,8 +45,9 @@ pub(super) fn standard(
     if setting.network != Network::OpenUnbrokered {
         handlers.push(Arc::new(sockets::Sockets::new(setting.network, connector)));
     }
-    if setting.abi < ABI_WITH_SCOPES {
-        handlers.push(Arc::new(signals::Signals));
+    let has_scopes = setting.abi >= ABI_WITH_SCOPES;
+    if !has_scopes || shares_signals {
+        handlers.push(Arc::new(signals::Signals { has_scopes, shares_signals }));
     }
     handlers
 }
@@ -68,11 +70,15 @@ fn may_change(call: &Syscall, file: &OwnedFd) -> bool {
 
 /// The process or thread that the caller knows as `pid`, unless it is outside the caller's family.
 fn relative(call: &Syscall, pid: i32) -> nix::Result<Option<ProcessFolder>> {
+    let process = known_as(call, pid)?;
+    Ok(call.family.includes(&process)?.then_some(process))
+}
+
+fn known_as(call: &Syscall, pid: i32) -> nix::Result<ProcessFolder> {
     if pid <= 0 {
         return Err(Errno::EINVAL);
     }
-    let process = ProcessFolder::open(call.jail().root()?, &format!("proc/{pid}"))?;
-    Ok(call.family.includes(&process)?.then_some(process))
+    ProcessFolder::open(call.jail().root()?, &format!("proc/{pid}"))
 }
 
 /// Whether the caller knows its own thread or process as `pid`. Neither number can pass to another

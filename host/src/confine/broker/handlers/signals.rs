@@ -1,4 +1,5 @@
-//! Keeps signals within a family, for a Landlock that does not scope them.
+//! Keeps signals within a family, for a Landlock that does not scope them, and lets the commands
+//! of a sandbox signal one another.
 //!
 //! A number can pass to a stranger between a check and the call. So the broker holds the target,
 //! checks its mark, and sends the signal itself.
@@ -12,7 +13,7 @@ use nix::fcntl::OFlag;
 use nix::libc::{self, c_int};
 use nix::sys::stat::Mode;
 
-use super::{is_caller, relative};
+use super::{is_caller, known_as, relative};
 use crate::confine::broker::handler::{Answer, Handler};
 use crate::confine::broker::syscall::Syscall;
 use crate::confine::seccomp::bpf::Test;
@@ -22,12 +23,21 @@ use crate::confine::sys::raw::syscall;
 
 const FORBID: Answer = Answer::Refuse(Errno::EPERM);
 
-pub(super) struct Signals;
+pub(super) struct Signals {
+    /// True if Landlock itself keeps signals within a family.
+    pub has_scopes: bool,
+    /// True if `kill` may also reach the jail's other families.
+    pub shares_signals: bool,
+}
 
 impl Handler for Signals {
     fn calls(&self) -> Vec<Wanted> {
+        let kill = Wanted::when(libc::SYS_kill, Test::one_of(0, &[0]).negated());
+        if self.has_scopes {
+            return vec![kill];
+        }
         vec![
-            Wanted::when(libc::SYS_kill, Test::one_of(0, &[0]).negated()),
+            kill,
             Wanted::all(libc::SYS_tkill),
             Wanted::all(libc::SYS_tgkill),
             Wanted::all(libc::SYS_rt_sigqueueinfo),
@@ -38,8 +48,30 @@ impl Handler for Signals {
     }
 
     fn handle(&self, call: &Syscall) -> Option<Answer> {
-        Some(Answer::or_error(|| judge(call)))
+        Some(Answer::or_error(|| match call.number {
+            libc::SYS_kill => self.kill(call),
+            _ => judge(call),
+        }))
     }
+}
+
+impl Signals {
+    fn kill(&self, call: &Syscall) -> nix::Result<Answer> {
+        let (pid, signal, shares) =
+            (call.args[0] as i32, call.args[1] as c_int, self.shares_signals);
+        if pid < 0 {
+            return Ok(Answer::later(move |call| to_group(call, pid, signal, shares)));
+        }
+        let target = known_as(call, pid)?;
+        if is_caller(call, pid)? || self.has_scopes && call.family.includes(&target)? {
+            return Ok(Answer::Proceed);
+        }
+        if may_kill(call, &target, shares)? { send(call, &target, signal, 0) } else { Ok(FORBID) }
+    }
+}
+
+fn may_kill(call: &Syscall, target: &ProcessFolder, shares_signals: bool) -> nix::Result<bool> {
+    Ok(call.family.includes(target)? || shares_signals && call.jail().holds(target)?)
 }
 
 fn judge(call: &Syscall) -> nix::Result<Answer> {
@@ -55,10 +87,7 @@ fn judge(call: &Syscall) -> nix::Result<Answer> {
             });
         }
         libc::SYS_pidfd_send_signal => return through_pidfd(call),
-        libc::SYS_kill if pid < 0 => {
-            return Ok(Answer::later(move |call| to_group(call, pid, second as c_int)));
-        }
-        libc::SYS_kill | libc::SYS_tkill => (second, 0),
+        libc::SYS_tkill => (second, 0),
         libc::SYS_tgkill => (third, 0),
         libc::SYS_rt_sigqueueinfo => (second, third),
         _ => (third, fourth),
@@ -103,15 +132,19 @@ fn through_pidfd(call: &Syscall) -> nix::Result<Answer> {
     send(call, &target, signal as c_int, details)
 }
 
-/// To the relatives in the group `-pid` or, for -1, to all of them but the caller.
-fn to_group(call: &Syscall, pid: i32, signal: c_int) -> nix::Result<Answer> {
+/// To those that the caller may signal in the group `-pid` or, for -1, to all of them but the caller.
+fn to_group(call: &Syscall, pid: i32, signal: c_int, shares_signals: bool) -> nix::Result<Answer> {
     let own = call.caller()?.status()?.number("NStgid")?;
     let mut targets = numbers_in(call.jail().root()?, "proc")?;
     // If the signal ends the caller, its family may be ended before the others have had theirs.
     targets.sort_by_key(|&number| number == own);
     let mut result = Err(Errno::ESRCH);
     for number in targets {
-        let Ok(Some(process)) = relative(call, number) else { continue };
+        let process = known_as(call, number).ok();
+        let Some(process) = process.filter(|it| may_kill(call, it, shares_signals) == Ok(true))
+        else {
+            continue;
+        };
         let group = process.status().and_then(|status| status.number("NSpgid"));
         if if pid == -1 { number != own } else { group == Ok(pid.wrapping_neg()) } {
             result = result.or(send(call, &process, signal, 0));

@@ -1,0 +1,113 @@
+//! The command's SIGINT, SIGTERM and Ctrl-Z, as children get them.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use lockgate_tests::processes::{sleepers, unique_seconds};
+use lockgate_tests::{Running, eventually, installed};
+use nix::sys::signal::Signal;
+
+use super::site::{PYTHON, Site};
+
+/// `line` under `exec`, and under a guest.
+fn both_ways(site: &Site, flags: &str, line: &str) -> [Command; 2] {
+    let flags = format!("--allow-write . {flags}");
+    [site.exec_command(&format!("{flags} bash -c")), site.command(&format!("{flags} @pipe -c"))]
+        .map(|mut command| {
+            // The kernel stops no process in a group that no shell could continue.
+            command.arg(line).process_group(0);
+            command
+        })
+}
+
+fn some_sites() -> impl Iterator<Item = Site> {
+    Site::all().into_iter().rev().take(3).step_by(2)
+}
+
+fn is_stopped(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ")
+}
+
+#[test]
+fn children_get_the_signal_and_time_to_clean_up() {
+    for site in some_sites() {
+        for (signal, name) in [(Signal::SIGINT, "INT"), (Signal::SIGTERM, "TERM")] {
+            // The shell itself goes at once. Its descendant, in another session, cleans up.
+            let line = format!(
+                "setsid -w sh -c 'trap \"sleep 0.1; echo cleaned; trap - {name}; kill -{name} $$\" {name}; echo paused; while :; do sleep 0.1; done'; true"
+            );
+            for mut command in both_ways(&site, "", &line) {
+                let mut host = Running::start(&mut command);
+                host.paused();
+                host.signal(signal);
+                assert_eq!(
+                    host.finish().ends(128 + signal as i32, "").text(),
+                    "cleaned\n",
+                    "{site}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn children_that_ignore_it_are_killed_later_or_at_a_second_one() {
+    for (site, signals) in
+        some_sites().zip([&[Signal::SIGTERM][..], &[Signal::SIGINT, Signal::SIGTERM]])
+    {
+        let seconds = unique_seconds();
+        for mut command in both_ways(&site, "", &format!("trap '' INT TERM; sleep {seconds}")) {
+            let host = Running::start(&mut command);
+            eventually("the child runs", || sleepers(&seconds) == 1);
+            signals.iter().for_each(|&signal| host.signal(signal));
+            assert!([130, 143].contains(&host.finish().code));
+            eventually("it has gone", || sleepers(&seconds) == 0);
+        }
+    }
+}
+
+#[test]
+fn children_stop_and_go_on_with_the_host() {
+    for site in some_sites() {
+        let line =
+            "echo paused; setsid -w sh -c 'until [ -e go ]; do sleep 0.01; done; touch went'";
+        for mut command in both_ways(&site, "", line) {
+            site.prepare("");
+            let mut host = Running::start(&mut command);
+            host.paused();
+            host.signal(Signal::SIGTSTP);
+            eventually("the host stops", || is_stopped(host.id()));
+            site.bash("touch go; sleep 0.3; test ! -e went");
+            host.signal(Signal::SIGCONT);
+            host.finish().ok();
+            assert!(site.path("went").exists());
+        }
+    }
+}
+
+#[test]
+fn a_stopped_host_still_enforces_its_limits() {
+    if !installed(&[PYTHON]) {
+        return;
+    }
+    // A `struct sigevent` for SIGCONT, and a timer that goes off every 10 ms.
+    let wake_and_spin = format!(
+        "exec {PYTHON} -Sc \"import ctypes as c, struct; l = c.CDLL(None); t = c.c_void_p()
+l.timer_create(1, struct.pack('qii48x', 0, 18, 0), c.byref(t))
+l.timer_settime(t, 0, struct.pack('4q', 0, 10**7, 0, 10**7), None)
+print('paused', flush=True)
+while True: pass\""
+    );
+    let cases = [
+        ("--max-total-cpu 1s", wake_and_spin.as_str(), 137),
+        ("--timeout 2s", "echo paused; sleep 300", 124),
+    ];
+    for (site, (flags, line, code)) in some_sites().zip(cases) {
+        for mut command in both_ways(&site, flags, line) {
+            let mut host = Running::start(&mut command);
+            host.paused();
+            host.signal(Signal::SIGTSTP);
+            host.finish().ends(code, "");
+        }
+    }
+}
