@@ -21,6 +21,8 @@ use crate::stdio::{Input, WorkerOutput};
 use crate::wait;
 use crate::watch::interpreter_of;
 
+const ENTERING: &str = "cannot enter the working directory";
+
 /// What a command's streams have been connected to so far.
 #[derive(Default)]
 struct Connections {
@@ -54,9 +56,10 @@ impl Command {
             invocation.env.extend(unset.map(|(name, value)| (name.into(), Some(value))));
         }
         invocation.env.extend(self.env.clone());
-        let dir =
-            self.dir.as_ref().map(|_| jail.folder(&self.dir_under(&policy)).map(Arc::new)).or(dir);
-        let dir = dir.transpose().doing("cannot enter the working directory")?;
+        let dir = match self.dir {
+            Some(_) => Some(jail.folder(&self.dir_under(&policy)).map(Arc::new).doing(ENTERING)?),
+            None => dir.transpose().doing(ENTERING)?,
+        };
         let path = program.as_ref().map(|program| program.path.clone());
         let invocation = Invocation { program, dir, terminal, ..invocation };
 
