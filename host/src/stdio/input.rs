@@ -14,7 +14,7 @@ pub struct Input(Option<Arc<Stream>>);
 
 #[derive(Debug)]
 struct Stream {
-    /// As it was given, for children.
+    /// The descriptor as the embedder gave it, which is what children inherit.
     original: OwnedFd,
     endpoint: Endpoint,
 }

@@ -78,9 +78,12 @@ impl Outline {
         };
         let mut outline = Self::default();
         for &name in imports {
-            outline
-                .imports
-                .push((name.into(), functions_in(types.component_item_for_import(name))));
+            let item = types.component_item_for_import(name);
+            // A type that is only a name for a known one asks nothing of the host.
+            let is_alias = matches!(item.map(|item| item.ty), Some(ComponentEntityType::Type { referenced, created }) if referenced != created);
+            if !is_alias {
+                outline.imports.push((name.into(), functions_in(item)));
+            }
         }
         for &name in exports {
             let item = types.component_item_for_export(name);

@@ -52,7 +52,7 @@ fn a_file_that_needs_too_much_memory_is_refused_and_a_cheap_one_runs() {
 #[test]
 fn the_compiler_ends_with_its_host_and_its_own_death_is_an_error() {
     let dir = Dir::new();
-    // It takes minutes, and little memory.
+    // It takes many seconds, and little memory.
     let body = "(local.set 0 (i32.div_u (i32.load (local.get 0)) (local.get 0)))".repeat(200);
     let slow = format!("(module (memory 1) {})", format!("(func (param i32) {body})").repeat(1500));
     dir.file("slow.wasm", wat::parse_str(slow).unwrap());
@@ -148,6 +148,12 @@ fn imports_are_judged_and_listed_without_compiling() {
     assert_eq!(dir.lockgate("compile @hello").ends(0, "").stderr, "");
     let exports = dir.lockgate("inspect --json @unruly").json()["exports"].to_string();
     assert!(exports.contains("\"test:plugins/tools.double\"") && exports.contains("\"count\""));
+    assert!(!dir.lockgate("inspect @linter").ok().contains("not provided"));
+    dir.file(
+        "r.wasm",
+        wat::parse_str(r#"(component (import "r" (type (sub resource))))"#).unwrap(),
+    );
+    assert!(dir.lockgate("inspect r.wasm").ok().contains("r  not provided"));
     assert!(dir.lockgate("inspect --json @hello").json()["problem"].is_null());
 }
 
