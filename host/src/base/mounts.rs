@@ -63,14 +63,21 @@ impl Mounts {
 
     /// Where other mounts show what is at the real path `path`, or a part of what is beneath it.
     pub fn aliases(&self, path: &Path) -> Vec<PathBuf> {
+        self.views(path).into_iter().map(|(alias, _)| alias).collect()
+    }
+
+    /// Each of the [`aliases`](Self::aliases) with what it shows: `path`, or a path beneath that.
+    pub fn views(&self, path: &Path) -> Vec<(PathBuf, PathBuf)> {
         let Some(own) = self.mount_at(path) else { return Vec::new() };
         let within = rebase(path, &own.point, &own.root).unwrap_or_default();
         let others = self.mounts.iter().filter(|it| it.device == own.device && it.id != own.id);
         let shown_by = |mount: &Mount| {
-            let shows_a_part = || mount.root.starts_with(&within).then(|| mount.point.clone());
-            let other = rebase(&within, &mount.root, &mount.point).or_else(shows_a_part)?;
+            let (alias, shown) = match rebase(&within, &mount.root, &mount.point) {
+                Some(alias) => (alias, path.into()),
+                None => (mount.point.clone(), rebase(&mount.root, &within, path)?),
+            };
             // A later mount may lie over it.
-            self.mount_at(&other).is_some_and(|top| top.id == mount.id).then_some(other)
+            self.mount_at(&alias).is_some_and(|top| top.id == mount.id).then_some((alias, shown))
         };
         others.filter_map(shown_by).collect()
     }
@@ -79,6 +86,11 @@ impl Mounts {
     pub fn proc_points(&self) -> impl Iterator<Item = &Path> {
         let whole = self.mounts.iter().filter(|it| it.is_proc && it.root == Path::new("/"));
         whole.map(|mount| &*mount.point)
+    }
+
+    pub fn points_beneath(&self, folder: &Path) -> impl Iterator<Item = &Path> {
+        let points = self.mounts.iter().map(|mount| &*mount.point);
+        points.filter(move |point| point.starts_with(folder) && *point != folder)
     }
 
     /// The mount that a lookup of `path` ends in.

@@ -101,6 +101,7 @@ impl Parent {
         if !policy.excludes_all_of(&self.gate().policy()) {
             fail!(Denied, "an approval added an exclusion while the program was being started");
         }
+        let policy = &policy.with_matches_excluded()?;
         jails.get(policy, rule, |previous| {
             let extras = extras::for_jail(&self.0.settings, policy, rule)?;
             self.children().0.launcher.prepare_jail(policy, rule, extras, previous)

@@ -36,6 +36,9 @@ pub struct PolicyFlags {
     /// Leave it at most readable
     #[arg(long, value_name = "PATH")]
     deny_write: Vec<PathBuf>,
+    /// Take all that matches a .gitignore pattern out of every grant, such as '.env*'
+    #[arg(long, value_name = "PATTERN")]
+    hide: Vec<String>,
     /// Let the guest and its children connect to a name, *.name, an address or a CIDR range
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_net: Vec<String>,
@@ -131,6 +134,7 @@ impl PolicyFlags {
         builder = self.allow_exec.iter().fold(builder, PolicyBuilder::exec);
         builder = self.deny_read.iter().fold(builder, PolicyBuilder::deny_read);
         builder = self.deny_write.iter().fold(builder, PolicyBuilder::deny_write);
+        builder = self.hide.iter().fold(builder, PolicyBuilder::hide);
         builder = self.allow_net.iter().fold(builder, PolicyBuilder::net);
         builder = self.allow_fd.into_iter().fold(builder, PolicyBuilder::inherited_fd);
         builder = self.allow_run.into_iter().fold(builder, PolicyBuilder::run);

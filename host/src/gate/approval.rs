@@ -54,9 +54,12 @@ pub(crate) trait ExclusionListener: Send + Sync {
 impl Hook {
     fn attach(&self, extra: Policy) {
         lock(&self.lasting).push(extra.clone());
-        if !extra.exclusions().is_empty() {
-            let listeners = Vec::from_iter(lock(&self.listeners).iter().filter_map(Weak::upgrade));
-            listeners.iter().for_each(|listener| listener.exclude(extra.exclusions()));
+        let listeners = Vec::from_iter(lock(&self.listeners).iter().filter_map(Weak::upgrade));
+        // A search for matches is worth making only if there are children.
+        let exclusions =
+            if listeners.is_empty() { Vec::new() } else { extra.exclusions_and_matches() };
+        if !exclusions.is_empty() {
+            listeners.iter().for_each(|listener| listener.exclude(&exclusions));
         }
     }
 }

@@ -77,9 +77,29 @@ impl Gate {
 
     /// For changing the times of a file that is already open, at `real`.
     pub fn change_open_file(&self, real: &Path) -> Result<(), Errno> {
-        let decision = self.policy().decide_real(Access::Write, real);
-        let recorded = self.auditor().record_decision(&decision, || {
-            let (operation, real_path) = (Some(Operation::Change), Some(real.into()));
+        self.record_write(&self.policy().decide_real(Access::Write, real), Operation::Change, real)
+    }
+
+    /// For a rename whose two paths have been allowed. If it moves a folder, that renames all within.
+    pub fn move_folder(&self, from: &Place, to: &Place) -> Result<(), Errno> {
+        // Only an approval for one use gives the two places different exclusions.
+        let differ = !std::sync::Arc::ptr_eq(&from.excluded, &to.excluded);
+        let mut both = [from].into_iter().chain(differ.then_some(to)).filter(|_| from.is_folder());
+        match both.find_map(|place| place.excluded.forbidding_move(&from.real, &to.real)) {
+            Some(denial) => self.record_write(&denial, Operation::RenameFrom, &from.real),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails unless `decision` is an allowance, and has been recorded.
+    fn record_write(
+        &self,
+        decision: &Decision,
+        operation: Operation,
+        real: &Path,
+    ) -> Result<(), Errno> {
+        let recorded = self.auditor().record_decision(decision, || {
+            let (operation, real_path) = (Some(operation), Some(real.into()));
             (file_request(Access::Write, real), Circumstances { child: None, operation, real_path })
         });
         if decision.is_allowed() && recorded.is_ok() { Ok(()) } else { Err(Errno::PERM) }

@@ -93,6 +93,7 @@ impl PolicyDraft {
         let earlier = kept.map_or(&self.bytes, |(_, now)| now);
 
         let (mut spec, text) = self.parse(earlier)?;
+        compose::add_patterns(&mut spec, &self.base, &trace.policy)?;
         let run = Observed { given: &trace.policy, record: &record, has_succeeded: succeeded };
         let comments = compose::add_to(&mut spec, &self.base, is_blank(earlier), &run);
         let is_stamped =

@@ -11,7 +11,7 @@ use crate::base::text;
 use crate::base::usage::Usage;
 use crate::wait::CancelToken;
 
-/// Large enough to cost nothing, small enough that a cancellation is seen soon.
+/// One read takes at most this much, so that a cancellation is seen soon.
 const CHUNK: usize = 32 << 20;
 
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub(crate) struct OpenFile {
     pub file: File,
     pub uri: String,
     pub size: u64,
-    /// Less than `size` once the file is known to have shrunk.
+    /// How much of it is there. That is less than `size` once the file is known to have shrunk.
     readable: AtomicU64,
     bytes_read: AtomicU64,
     bytes_mapped: AtomicU64,

@@ -29,7 +29,7 @@ pub(crate) struct Mappings {
     alarm: Arc<Alarm>,
     /// A file with a second name might be written through a write grant on that name.
     avoid_hard_links: bool,
-    /// By start and end address.
+    /// The mapped ranges, by their start and end addresses.
     ranges: BTreeMap<(usize, usize), MappedRange>,
     /// False until a file is mapped, so that a plugin's other calls take no lock.
     has_files: bool,
@@ -51,7 +51,7 @@ struct MappedFile {
     version: Version,
 }
 
-/// Size and modification time. The change time would also move for a harmless rename or unlink.
+/// A file's size and modification time. The change time would also move for a harmless rename or unlink.
 type Version = (u64, i64, i64);
 
 fn version(metadata: &Metadata) -> Version {
@@ -123,7 +123,7 @@ impl Mappings {
         Ok(())
     }
 
-    /// False if the pages have to be read instead.
+    /// Returns false if the pages have to be read instead.
     fn map(
         &mut self,
         file: &File,

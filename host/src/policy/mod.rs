@@ -67,8 +67,11 @@ struct Resolved {
     /// The `exec` grants, which only children have.
     executable: Vec<PathGrant>,
     exclusions: Vec<Exclusion>,
+    hidings: Vec<Arc<path::hide::Hiding>>,
+    /// This and the next three are worked out from the paths, exclusions and patterns.
     index: Arc<path::index::GrantIndex>,
     excluded: Arc<path::excluded::LastFound>,
+    for_children: Arc<path::hide::LastForChildren>,
     warnings: Arc<path::index::Warnings>,
     descriptors: BTreeMap<u32, DescriptorGrant>,
     net: Vec<net::NetGrant>,

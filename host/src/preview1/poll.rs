@@ -31,7 +31,7 @@ enum Awaited {
     /// None for a time that is too far off to represent.
     Time(Option<Instant>),
     Stream(u32),
-    /// It is ready at once, with this many bytes to read.
+    /// There is nothing to wait for. It holds the number of bytes to read, or the error.
     Nothing(Result<u64, Errno>),
 }
 

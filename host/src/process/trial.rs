@@ -89,6 +89,7 @@ impl ChildTrial {
             self.caveats.extend(grant_closed_to_root(policy, &rule));
         }
         let dir = rule.dir.as_ref().map(|dir| dir.held.clone());
+        let policy = &policy.with_matches_excluded()?;
         let prepared = launcher.prepare_jail(policy, &rule.into(), Extras::default(), None)?;
         self.has_private_view &= prepared.jail.view.is_some();
         if let Some(cause) = &prepared.jail.lack_of_view {

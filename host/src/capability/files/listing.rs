@@ -60,7 +60,10 @@ impl Listing {
         let mut entries = RawDir::new(&self.fd, &mut buffer);
         while let Some(entry) = entries.next().transpose()? {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if name != "." && name != ".." && !self.excluded.hides(&self.real.join(name)) {
+            if name != "."
+                && name != ".."
+                && !self.excluded.hides(&self.real.join(name), self.real.as_os_str().len())
+            {
                 let file_type = match entry.file_type() {
                     // Some filesystems keep no type in their folders.
                     FileType::Unknown => statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW)

@@ -37,7 +37,7 @@ pub(crate) struct Files {
 
 pub(crate) struct State {
     pub files: Files,
-    /// By their place in WASI's table, the streams that are on files.
+    /// The streams that are on files, each at its number in WASI's table.
     cursors: Vec<Weak<streams::Cursor>>,
     has_skipped_a_name: bool,
 }

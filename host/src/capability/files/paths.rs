@@ -232,6 +232,7 @@ impl Files {
         let from = self.writable(from, Operation::RenameFrom, false).await?;
         let to = self.writable(to, Operation::RenameTo, false).await?;
         reachable(&from).and(reachable(&to))?;
+        self.gate.move_folder(&from, &to)?;
         let (from, to) = (entry(&from, Errno::BUSY)?, entry(&to, Errno::BUSY)?);
         fs::renameat(from.0, from.1, to.0, to.1)
     }

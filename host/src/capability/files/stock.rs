@@ -13,7 +13,8 @@ pub(crate) fn preopen_folders(policy: &Policy, wasi: &mut WasiCtxBuilder) -> Res
     for (grant, may_write) in policy.folders() {
         // It knows nothing of exclusions, so it gets no right that would reach one.
         let touching = || policy.exclusions().iter().filter(|it| overlap(&it.real, &grant.real));
-        if touching().any(|exclusion| exclusion.denied == Access::Read) {
+        let may_hold_a_match = policy.hidings().iter().any(|it| overlap(&it.base, &grant.real));
+        if may_hold_a_match || touching().any(|exclusion| exclusion.denied == Access::Read) {
             continue;
         }
         let may_write = may_write && touching().next().is_none();

@@ -19,7 +19,7 @@ use super::binding::{Host, Reply, This};
 use super::{File, State};
 use crate::bind::{Binder, FillList, FilledList, Has, View, Waiting};
 
-/// A libc copies each read once more, which is fastest while it still fits in the CPU's cache.
+/// A libc copies each read once more, which is fastest if the read fits in the CPU's cache.
 const MAX_DIRECT_READ: u64 = 256 << 10;
 /// Below this a copy costs next to nothing, and files in `/sys` are shorter than their stated size.
 const MIN_DIRECT_READ: u64 = 8 << 10;

@@ -21,7 +21,7 @@ impl State {
 
 struct Loader {
     source: Arc<OpenFile>,
-    /// Decided at the first `map`.
+    /// Whether a map grant covers the file. It is decided at the first call of `map`.
     may_map: Option<bool>,
 }
 

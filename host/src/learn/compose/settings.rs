@@ -1,11 +1,12 @@
 //! Settings whose use cannot be seen, and those that only restrict. They are carried over as given.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use super::composer::Composer;
+use crate::base::text;
 use crate::policy::spec::{Spec, Variables};
-use crate::policy::{Access, PrivateView, real_path};
+use crate::policy::{Access, Policy, PrivateView, real_path};
 
 impl Composer<'_> {
     pub fn add_settings(&mut self, spec: &mut Spec) {
@@ -95,6 +96,24 @@ impl Composer<'_> {
         let length = moved.iter().map(|part| part.len() + 1).sum::<usize>();
         (moved.iter().map(PathBuf::from).collect(), value.get(length..).unwrap_or(""))
     }
+}
+
+/// Carries the patterns over to a file in the folder `base`. It fails if they start outside that.
+pub(in crate::learn) fn add_patterns(
+    spec: &mut Spec,
+    base: &Path,
+    given: &Policy,
+) -> io::Result<()> {
+    for hiding in given.hidings() {
+        let Some(folder) = hiding.base.strip_prefix(base).ok().and_then(Path::to_str) else {
+            return Err(io::Error::other(format!(
+                "it cannot hold the patterns that start at {}: put it in that folder, or above",
+                text::path(&hiding.base)
+            )));
+        };
+        spec.hide.extend(hiding.patterns.iter().map(|pattern| pattern.beneath(folder).into()));
+    }
+    Ok(())
 }
 
 /// A value from this process's environment may be a secret, so only its name is written.

@@ -6,9 +6,11 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use super::rule::check_variable;
+use crate::base::wording::Wording;
 use crate::base::{sys, text};
 use crate::policy::net::{HttpGrant, NetGrant};
 use crate::policy::path::exclusion::Exclusion;
+use crate::policy::path::hide::{HidePattern, Hiding};
 use crate::policy::spec::origin::{Origin, PolicyError, Sources, Stated};
 use crate::policy::spec::{Renaming, Spec, Variables};
 use crate::policy::{
@@ -137,16 +139,44 @@ impl Resolved {
                 self.paths.push(PathGrant::new(access, host, alias, base, origin)?.folder_only()?);
             }
         }
+        self.add_exclusions(input)?;
+        self.index_paths();
+        Ok(())
+    }
+
+    fn add_exclusions(&mut self, input: &Input<'_>) -> Result<(), PolicyError> {
+        let Input { spec, sources, base } = *input;
         for (denied, key, paths) in [
             (Access::Read, "deny-read", &spec.deny_read),
             (Access::Write, "deny-write", &spec.deny_write),
         ] {
             for path in paths {
                 let origin = input.path_origin(path, key);
+                // A missing path stays an error, since that catches typing mistakes.
+                if denied == Access::Read
+                    && let Err(error) = base.join(&path.value).metadata()
+                    && error.kind() == std::io::ErrorKind::NotFound
+                {
+                    let wording = if let Sources::Code(it) = sources { *it } else { Wording::Keys };
+                    let message = format!(
+                        "{}: No such file or directory; {} takes a name that need not exist",
+                        text::path(&path.value),
+                        wording.setting("hide")
+                    );
+                    return Err(origin.os_error(message, error));
+                }
                 self.exclusions.push(Exclusion::new(denied, &path.value, base, origin)?);
             }
         }
-        self.index_paths();
+        let patterns = spec.hide.iter().map(|pattern| {
+            let origin = sources.origin(pattern, "hide", &text::word(&pattern.value));
+            HidePattern::new(&pattern.value, origin)
+        });
+        let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
+        if let Some(origin) = patterns.first().map(|first| first.origin.clone()) {
+            let hiding = Hiding::new(base, patterns).map_err(|error| origin.error(error))?;
+            self.hidings.push(hiding.into());
+        }
         Ok(())
     }
 

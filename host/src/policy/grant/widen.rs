@@ -22,6 +22,7 @@ impl Policy {
         all.paths.extend(extra.paths.iter().map(unmapped));
         all.executable.extend_from_slice(&extra.executable);
         all.exclusions.extend_from_slice(&extra.exclusions);
+        all.hidings.extend_from_slice(&extra.hidings);
         all.index_paths();
         all.net.extend_from_slice(&extra.net);
         all.http.extend_from_slice(&extra.http);
@@ -35,9 +36,12 @@ impl Policy {
     /// Whether this policy has every exclusion of `other`. Both are widened forms of one policy.
     pub(crate) fn excludes_all_of(&self, other: &Policy) -> bool {
         let has = |wanted: &Exclusion| {
-            self.exclusions().iter().any(|own| Arc::ptr_eq(&own.held, &wanted.held))
+            let file = |exclusion: &Exclusion| exclusion.held.as_ref().map(Arc::as_ptr);
+            self.exclusions().iter().any(|own| file(own) == file(wanted))
         };
-        self.is_same(other) || other.exclusions().iter().all(has)
+        let hides = |wanted| self.hidings().iter().any(|own| Arc::ptr_eq(own, wanted));
+        self.is_same(other)
+            || other.exclusions().iter().all(has) && other.hidings().iter().all(hides)
     }
 
     /// `rule`, whose children also get this policy's addresses. The gate judges a child's connection

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, OFlags, statat};
 use rustix::io::Errno;
 
-use super::excluded::{Excluded, unknown_mounts};
+use super::excluded::{Excluded, unknown_exclusions};
 use super::grant::bytes;
 use super::place::{Found, Place, pin_beneath};
 use super::readings::{Choice, Reading};
@@ -84,7 +84,7 @@ impl Resolved {
             Ok(excluded) => excluded,
             Err(error) => {
                 let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
-                return PathRuling::undecided(request, unknown_mounts(&error), errno);
+                return PathRuling::undecided(request, unknown_exclusions(&error), errno);
             }
         };
         let (best, other) = match self.choose_reading(&excluded, request) {

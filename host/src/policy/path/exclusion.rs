@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::fs::fstat;
 
 use super::place::file_type;
-use super::real::follow_links;
+use super::real::{Followed, follow_links};
 use crate::base::mounts::Mounts;
 use crate::base::{fd, text};
 use crate::policy::spec::origin::{Origin, PolicyError};
@@ -26,8 +26,8 @@ pub(crate) struct Exclusion {
     /// For each link that the name went through then, the real path that the name gets if a file or
     /// folder replaces the link.
     pub(in crate::policy) names_at_links: Vec<PathBuf>,
-    /// The file that had the name when the policy loaded.
-    pub held: Arc<OwnedFd>,
+    /// The file that had the name when the policy loaded. None for the match of a pattern.
+    pub held: Option<Arc<OwnedFd>>,
     /// False for one that Lockgate added itself: children may start where it cannot be enforced.
     pub is_required: bool,
     pub origin: Origin,
@@ -42,10 +42,26 @@ impl Exclusion {
     ) -> Result<Self, PolicyError> {
         let PathGrant { real, held, origin, .. } =
             PathGrant::new(Access::Read, typed, None, base, origin)?;
-        let name = base.join(typed);
-        let links = follow_links(&name).links.into_iter();
-        let names_at_links = links.map(|link| link.with_rest).collect();
-        Ok(Self { denied, name, real, names_at_links, held, is_required: true, origin })
+        Ok(Self { denied, real, held: Some(held), ..Self::of_match(&base.join(typed), origin) })
+    }
+
+    /// Excludes the absolute `name` and what it leads to, but holds nothing open.
+    pub(super) fn of_match(name: &Path, origin: Origin) -> Self {
+        let Followed { real, links } = follow_links(name);
+        Self {
+            denied: Access::Read,
+            name: name.into(),
+            real,
+            names_at_links: links.into_iter().map(|link| link.with_rest).collect(),
+            held: None,
+            is_required: true,
+            origin,
+        }
+    }
+
+    /// False for a plain match of a pattern, which is nothing but a name.
+    pub(super) fn goes_with_its_file(&self) -> bool {
+        self.held.is_some() || !self.names_at_links.is_empty()
     }
 
     /// Every path that is excluded at this moment, with all that is beneath it. Some may be links, pass
@@ -55,9 +71,9 @@ impl Exclusion {
         let mut names = vec![self.real.clone(), now.real];
         names.extend_from_slice(&self.names_at_links);
         names.extend(now.links.into_iter().map(|link| link.with_rest));
-        if fstat(&self.held).is_ok_and(|stat| stat.st_nlink > 0) {
-            names.extend(fd::location(&self.held));
-        }
+        let linked =
+            self.held.iter().filter(|held| fstat(held).is_ok_and(|stat| stat.st_nlink > 0));
+        names.extend(linked.flat_map(fd::location));
         names.sort();
         names.dedup();
         let elsewhere = Vec::from_iter(names.iter().flat_map(|name| mounts.aliases(name)));
@@ -66,7 +82,7 @@ impl Exclusion {
 
     /// A mask covers one name, so children can still reach the file by any other that is granted.
     pub(in crate::policy) fn hard_link_warning(&self) -> Option<String> {
-        let stat = fstat(&self.held).ok().filter(|stat| !file_type(stat).is_dir())?;
+        let stat = fstat(self.held.as_ref()?).ok().filter(|stat| !file_type(stat).is_dir())?;
         (stat.st_nlink > 1).then(|| {
             format!(
                 "the excluded file {} ({}) has {} hard links, and children are kept only from this one",

@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, fstat, open};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::{Mode, SFlag};
+use rustix::fs::fstat;
 
-use super::place::{file_type, identity};
+use super::place::identity;
 use crate::base::{fd, text};
 use crate::policy::{Decision, Origin, PolicyError};
 
@@ -69,13 +71,12 @@ impl PathGrant {
         }
         let absolute = base.join(typed);
         let (held, is_dir) = hold(&absolute).map_err(|errno| {
-            let advice = if (errno, access) == (Errno::NOENT, Access::Write) {
+            let advice = if (errno, access) == (Errno::ENOENT, Access::Write) {
                 "; create it first, or grant its folder"
             } else {
                 ""
             };
-            let cause = nix::Error::from_raw(errno.raw_os_error()).desc();
-            let message = format!("{}: {cause}{advice}", text::path(typed));
+            let message = format!("{}: {}{advice}", text::path(typed), errno.desc());
             origin.os_error(message, errno.into())
         })?;
         let real = fd::location(&held)
@@ -126,12 +127,11 @@ impl PathGrant {
 
 /// Holds what `path` names, and tells whether that is a folder.
 fn hold(path: &Path) -> Result<(OwnedFd, bool), Errno> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
     // Only asking for a folder mounts an automount point. Otherwise the empty one beneath is held.
-    match open(path, flags | OFlags::DIRECTORY, Mode::empty()) {
-        Err(Errno::NOTDIR) => {
-            let held = open(path, flags, Mode::empty())?;
-            let is_dir = file_type(&fstat(&held)?).is_dir();
+    match open(path, OFlag::O_PATH | OFlag::O_CLOEXEC | OFlag::O_DIRECTORY, Mode::empty()) {
+        Err(Errno::ENOTDIR) => {
+            let held = fd::pin(path)?;
+            let is_dir = fd::is(&held, SFlag::S_IFDIR);
             Ok((held, is_dir))
         }
         folder => Ok((folder?, true)),

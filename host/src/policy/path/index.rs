@@ -93,7 +93,13 @@ impl Resolved {
     /// Must follow each change to the path grants or the exclusions.
     pub(in crate::policy) fn index_paths(&mut self) {
         self.index = GrantIndex::new(&self.paths, &self.cwd, self.shell_cwd.as_deref()).into();
+        self.forget_exclusions();
+    }
+
+    /// Drops all that was worked out from the exclusions and patterns.
+    pub(super) fn forget_exclusions(&mut self) {
         self.excluded = Arc::default();
+        self.for_children = Arc::default();
     }
 
     /// The deepest grant that gives `access` to a real path.

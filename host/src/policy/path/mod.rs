@@ -7,6 +7,7 @@ pub(super) mod decide;
 pub(super) mod excluded;
 pub(super) mod exclusion;
 pub(super) mod grant;
+pub(super) mod hide;
 pub(super) mod index;
 pub(super) mod place;
 mod readings;

@@ -49,7 +49,7 @@ pub(crate) struct Place {
 }
 
 /// An open folder that paths can start from. Their `..` may not climb out of it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Folder {
     pub fd: Arc<OwnedFd>,
     /// Where it was when it was opened. That stays true of every folder that holds an exclusion,

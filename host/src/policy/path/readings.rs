@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 use super::excluded::Excluded;
 use super::grant::bytes;
 use super::index::Alias;
-use super::place::{Place, file_type, identity};
+use super::place::{Folder, Place, file_type, identity};
 use super::request::{Operation, PathRequest, Start};
 use super::tree::{after_names, names};
 use super::walk::{End, Exit, Walk};
+use crate::base::fd;
 use crate::policy::Resolved;
 
 pub(super) struct Reading {
@@ -74,6 +75,8 @@ impl Resolved {
         request: &PathRequest<'_>,
     ) -> Choice {
         if let Start::Folder(folder) = request.start {
+            let moved = self.after_move(folder, excluded);
+            let folder = moved.as_ref().unwrap_or(folder);
             let walk = Walk::from_folder(self, excluded, folder, bytes(request.path));
             let (end, _) = walk.run(request);
             let misfit = Misfit::default();
@@ -90,6 +93,14 @@ impl Resolved {
         }
         reader.read_from_root();
         reader.choose()
+    }
+
+    /// An open folder under its present path, if it has moved within the grants. That matters only to
+    /// patterns, since a folder that holds any other exclusion cannot move.
+    fn after_move(&self, folder: &Folder, excluded: &Excluded) -> Option<Folder> {
+        let real = excluded.has_patterns().then(|| fd::location(&folder.fd).ok())??;
+        let is_news = real != folder.real && self.anchor(&real, folder.sees_renamed).is_some();
+        is_news.then(|| Folder { real, ..folder.clone() })
     }
 }
 

@@ -38,6 +38,13 @@ impl<T> PathTree<T> {
         node.is_some_and(|node| !node.values.is_empty() || !node.children.is_empty())
     }
 
+    /// One of the values at `path` or beneath it.
+    pub fn any_within(&self, path: &Path) -> Option<&T> {
+        let top = names(bytes(path)).try_fold(self, |node, name| node.children.get(name));
+        let mut downwards = std::iter::successors(top, |node| node.children.values().next());
+        downwards.find_map(|node| node.values.first())
+    }
+
     fn nodes<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Self> {
         let mut names = names(bytes(path));
         std::iter::successors(Some(self), move |node| node.children.get(names.next()?))

@@ -69,6 +69,8 @@ pub(super) struct Walk<'a> {
     /// A grant with a new name is not known by its host path, except to links.
     sees_renamed: bool,
     exit: Exit,
+    /// The paths on the way to `real` that are at most this long are known not to be hidden.
+    cleared: usize,
     links: usize,
     lookups: usize,
 }
@@ -119,6 +121,7 @@ impl<'a> Walk<'a> {
             floor: None,
             sees_renamed: false,
             exit: Exit::NeverInside,
+            cleared: 0,
             links: 0,
             lookups: 0,
         }
@@ -143,7 +146,7 @@ impl<'a> Walk<'a> {
         let between = &bytes(from)[bytes(root).len()..];
         let separator: &[u8] = if between.is_empty() || path.is_empty() { b"" } else { b"/" };
         self.path = [between, separator, path].concat();
-        self.done = 0;
+        (self.done, self.cleared) = (0, 0);
         self.real = root.into();
         self.held = anchor.map(|grant| grant.held.clone());
     }
@@ -348,12 +351,20 @@ impl<'a> Walk<'a> {
     /// Takes an excluded file's own name, whatever name it was reached by.
     fn recognise(&mut self, stat: &Stat) {
         if let Some(name) = self.excluded.own_name(&self.real, stat) {
-            self.real = name.into();
+            (self.real, self.cleared) = (name.into(), 0);
         }
     }
 
-    fn excluded(&self) -> Option<End> {
-        self.excluded.hides(&self.real).then(|| End::Excluded(self.real.clone()))
+    fn excluded(&mut self) -> Option<End> {
+        if self.excluded.is_empty() {
+            return None;
+        }
+        if self.excluded.hides(&self.real, self.cleared) {
+            return Some(End::Excluded(self.real.clone()));
+        }
+        // Its own name is tested once more as a folder above the next, when it is sure to be one.
+        self.cleared = self.real.parent().map_or(0, |folder| bytes(folder).len());
+        None
     }
 
     fn finish_here(&mut self, is_inside: bool) -> Result<End> {
@@ -402,7 +413,7 @@ impl<'a> Walk<'a> {
         if left_floor || self.anchor(&real).is_none() {
             return End::Outside { host_path: Some(real), exit: Exit::DotDot(self.real.clone()) };
         }
-        self.real = real;
+        (self.real, self.cleared) = (real, 0);
         self.excluded().unwrap_or_else(|| self.inside(Found::Unreachable(errno)))
     }
 }

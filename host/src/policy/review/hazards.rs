@@ -108,6 +108,9 @@ impl Policy {
             }
         }
         warnings.extend(grants.exclusions.iter().filter_map(|it| it.hard_link_warning()));
+        for hiding in &grants.hidings {
+            warnings.extend(hiding.patterns.iter().filter_map(|it| it.warning(&hiding.base)));
+        }
         warnings.extend(self.literal_star_warnings());
         warnings.extend(self.expectations().iter().filter_map(unknown_call_warning));
         warnings.extend(self.plain_http_warnings());

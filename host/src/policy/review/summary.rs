@@ -76,6 +76,13 @@ impl Policy {
             let kind = if exclusion.denied == Access::Read { "deny-read" } else { "deny-write" };
             listing.add(kind, text::path(&exclusion.real), &exclusion.origin);
         }
+        for hiding in &grants.hidings {
+            for pattern in &hiding.patterns {
+                let target =
+                    format!("{} in {}", text::word(&pattern.text), text::path(&hiding.base));
+                listing.add("hide", target, &pattern.origin);
+            }
+        }
         grants.net.iter().for_each(|grant| listing.add("net", &grant.shown, &grant.origin));
         for table in &grants.http {
             table.lines().for_each(|line| listing.add("http", line, &table.origin));

@@ -64,6 +64,13 @@ impl PolicyBuilder {
         child_path,
     }
 
+    /// Takes all that matches a pattern of `.gitignore`'s kind out of every grant, beneath the working
+    /// directory. It may match nothing. A child is kept from what matches when it starts.
+    pub fn hide(mut self, pattern: impl Into<String>) -> Self {
+        self.spec.hide.push(pattern.into().into());
+        self
+    }
+
     /// Grants reading and writing of the folder `host`, which the guest knows as `guest`.
     pub fn dir(mut self, host: impl AsRef<Path>, guest: impl AsRef<Path>) -> Self {
         self.spec.dir.push(renaming(host.as_ref(), guest.as_ref()).into());

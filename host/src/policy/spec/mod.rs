@@ -57,6 +57,7 @@ table! {
         fd: List<u32>,
         deny_read: List<PathBuf>,
         deny_write: List<PathBuf>,
+        hide: List<String>,
         net: List<String>,
         cpu_info: Option<Stated<bool>>,
         env: BTreeMap<String, Stated<String>>,

@@ -2,6 +2,8 @@
 
 mod differential;
 mod exclusions;
+mod hidden;
+mod hidden_from_children;
 mod limits;
 mod loader;
 mod meaning;

@@ -57,6 +57,24 @@ fn an_exclusion_holds_under_a_mount_that_arrives_during_the_run() {
 }
 
 #[test]
+fn a_pattern_holds_under_every_mount_that_shows_its_folder() {
+    let mounts = "mount --bind disk 'a second'; mount --bind disk/p/keys/sub part; cd disk/p";
+    let reads =
+        "read '../../a second/p/free' then read '../../a second/p/.env' then read ../../part/k";
+    let child = "cat ../../a?second/p/.env ../../part/k 2>/dev/null; true";
+    for (patterns, wanted) in [
+        ("--hide .env --hide /keys/", "free\nPermissionDenied\nPermissionDenied\n"),
+        ("--hide other", "free\nsecret\nkey\nsecretkey"),
+    ] {
+        let run = format!("$L run --allow-read ../.. --allow-shell {patterns}");
+        let pipe = lockgate_tests::guest_path("pipe");
+        let line = format!("{mounts}; {run} $G {reads}; {run} {} -c '{child}'", pipe.display());
+        let Some(ran) = with_own_mounts(&disk(), "@files", &line) else { return };
+        assert_eq!(ran.ok(), wanted);
+    }
+}
+
+#[test]
 fn a_mount_that_lies_over_a_second_one_is_not_excluded() {
     let line = format!(
         "mount --bind disk/p part; mount -t tmpfs none part; printf own > part/.env; \

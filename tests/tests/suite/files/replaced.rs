@@ -6,7 +6,13 @@ use super::GUESTS;
 
 /// What `guest` prints for `operations`, after the shell line `change` has run behind its back, and
 /// what Lockgate printed.
-fn after(dir: &Dir, guest: &str, flags: &str, change: &str, operations: &str) -> (String, String) {
+pub(super) fn after(
+    dir: &Dir,
+    guest: &str,
+    flags: &str,
+    change: &str,
+    operations: &str,
+) -> (String, String) {
     let mut host = dir.start(&format!("run {flags} {guest} list . then pause then {operations}"));
     host.paused();
     dir.bash(change).ok();
