@@ -1,8 +1,6 @@
 //! The ways in which a GGUF file stores weights.
 
-use std::sync::LazyLock;
-
-use half::f16;
+use std::array;
 
 /// A quantised row is cut into blocks of so many weights. Each block starts with its scale, as an `f16`.
 pub const BLOCK: usize = 32;
@@ -10,12 +8,6 @@ pub const BLOCK: usize = 32;
 pub type Q8Block = [u8; 2 + BLOCK];
 /// Four bits for each weight, which hold it plus 8. The first half are in the bytes' low bits.
 pub type Q4Block = [u8; 2 + BLOCK / 2];
-
-/// Every `f16` as an `f32`. WebAssembly has no instruction for that.
-pub static HALVES: LazyLock<Box<[f32; 1 << 16]>> = LazyLock::new(|| {
-    let all = Vec::from_iter((0..=u16::MAX).map(|bits| f16::from_bits(bits).to_f32()));
-    all.try_into().expect("there is one for each u16")
-});
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -46,7 +38,7 @@ impl Format {
         let blocks = weights.is_multiple_of(BLOCK).then_some(weights / BLOCK);
         match self {
             Self::F32 => Some(weights * size_of::<f32>()),
-            Self::F16 => Some(weights * size_of::<f16>()),
+            Self::F16 => Some(weights * size_of::<u16>()),
             Self::Q8 => Some(blocks? * size_of::<Q8Block>()),
             Self::Q4 => Some(blocks? * size_of::<Q4Block>()),
         }
@@ -54,7 +46,6 @@ impl Format {
 
     /// Turns the stored weights into as many `numbers`.
     pub fn widen(self, bytes: &[u8], numbers: &mut [f32]) {
-        let halves = &**HALVES;
         match self {
             Self::F32 => bytemuck::cast_slice_mut(numbers).copy_from_slice(bytes),
             Self::F16 => {
@@ -62,37 +53,35 @@ impl Format {
                     *number = widen_half(u16::from_le_bytes(half));
                 }
             }
-            Self::Q8 => {
-                let blocks: &[Q8Block] = bytes.as_chunks().0;
-                for (numbers, block) in numbers.as_chunks_mut::<BLOCK>().0.iter_mut().zip(blocks) {
-                    let (scale, [_, _, weights @ ..]) = (scale_of(block, halves), *block);
-                    *numbers = weights.map(|weight| f32::from(weight as i8) * scale);
-                }
-            }
-            Self::Q4 => {
-                let blocks: &[Q4Block] = bytes.as_chunks().0;
-                for (numbers, block) in numbers.as_chunks_mut::<BLOCK>().0.iter_mut().zip(blocks) {
-                    let (scale, [_, _, pairs @ ..]) = (scale_of(block, halves), *block);
-                    let weights: [u8; BLOCK] =
-                        bytemuck::cast([pairs.map(|it| it & 15), pairs.map(|it| it >> 4)]);
-                    *numbers = weights.map(|weight| f32::from(weight as i8 - 8) * scale);
-                }
-            }
+            Self::Q8 => widen_blocks(bytes, numbers, |block: &Q8Block, at| block[2 + at] as i8),
+            Self::Q4 => widen_blocks(bytes, numbers, |block: &Q4Block, at| {
+                (block[2 + at % 16] >> (at / 16 * 4) & 15) as i8 - 8
+            }),
         }
     }
 }
 
 #[inline(always)]
-pub fn scale_of<const SIZE: usize>(block: &[u8; SIZE], halves: &[f32; 1 << 16]) -> f32 {
-    halves[usize::from(u16::from_le_bytes([block[0], block[1]]))]
+fn widen_blocks<const SIZE: usize>(
+    bytes: &[u8],
+    numbers: &mut [f32],
+    weight: impl Fn(&[u8; SIZE], usize) -> i8,
+) {
+    for (numbers, block) in numbers.as_chunks_mut::<BLOCK>().0.iter_mut().zip(bytes.as_chunks().0) {
+        let weights: [i8; BLOCK] = array::from_fn(|at| weight(block, at));
+        let scale = widen_half(u16::from_le_bytes([block[0], block[1]]));
+        *numbers = array::from_fn(|at| f32::from(weights[at]) * scale);
+    }
 }
 
-/// Unlike a look-up in [`HALVES`], this compiles to SIMD. It moves the bits to their places in an `f32`,
-/// and makes up for the exponents' different offsets. An infinity comes out as a NaN.
+/// An `f16` as an `f32`, for which WebAssembly has no instruction. It has no branch, so it compiles to SIMD.
 #[inline(always)]
-fn widen_half(bits: u16) -> f32 {
-    const TWO_TO_THE_112: f32 = f32::from_bits((127 + 112) << 23);
-    let number =
-        f32::from_bits((i32::from(bits as i16) << 13) as u32 & 0x8fff_ffff) * TWO_TO_THE_112;
-    f32::from_bits(number.to_bits() | if number.abs() >= 65536.0 { u32::MAX } else { 0 })
+pub fn widen_half(bits: u16) -> f32 {
+    let power_of_two = |power: i32| f32::from_bits(((127 + power) as u32) << 23);
+    let (sign, size) = (u32::from(bits) >> 15 << 31, u32::from(bits) & 0x7fff);
+    // The exponent is first raised so far that an infinity or a NaN stays one.
+    let normal = f32::from_bits((size << 13) + (224 << 23)) * power_of_two(-112);
+    // Below 2^-14 there is no leading 1. Only there is this the smaller of the two.
+    let subnormal = normal + normal - power_of_two(-14);
+    f32::from_bits(sign | if subnormal < normal { subnormal } else { normal }.to_bits())
 }

@@ -185,9 +185,11 @@ fn what_is_damaged_or_unsupported_is_named_once() {
     let mut file = good.clone();
     file.tensors[0].format = 14;
     refused(&file.to_bytes(), "its token_embd.weight is Q6_K");
-    for format in [F32, F16, Q8_0, Q4_0] {
+    for (format, name) in
+        [(F32, "ffn_up"), (F16, "ffn_up"), (Q8_0, "ffn_norm"), (Q4_0, "attn_norm")]
+    {
         let mut file = Tiny::new(format, false).file;
-        file.tensors.last_mut().unwrap().bytes[..4].fill(0xff);
+        file.tensors.iter_mut().find(|it| it.name.contains(name)).unwrap().bytes[..4].fill(0xff);
         refused(&file.to_bytes(), "weights are damaged");
     }
 
