@@ -4,10 +4,10 @@
 //! them. A worker keeps the history only of its own attention heads.
 
 mod attention;
+#[cfg(target_feature = "simd128")]
+mod dots;
 mod formats;
 mod gguf;
-#[cfg(target_feature = "simd128")]
-mod quantised;
 mod rows;
 pub mod vocabulary;
 mod weights;

@@ -44,12 +44,13 @@ impl Rows {
         #[cfg(target_feature = "simd128")]
         match self.format {
             Format::Q8 => {
-                return Ok(super::quantised::dot_q8_rows(input, self.bytes.as_chunks().0));
+                return Ok(super::dots::dot_q8_rows(input, self.bytes.as_chunks().0));
             }
             Format::Q4 => {
-                return Ok(super::quantised::dot_q4_rows(input, self.bytes.as_chunks().0));
+                return Ok(super::dots::dot_q4_rows(input, self.bytes.as_chunks().0));
             }
-            Format::F32 | Format::F16 => {}
+            Format::F16 => return Ok(super::dots::dot_f16_rows(input, self.bytes.as_chunks().0)),
+            Format::F32 | Format::Q6 => {}
         }
         let mut products = Vec::with_capacity(self.which.len());
         self.in_panels(kernels::DOT_ROWS, |_, weights| {

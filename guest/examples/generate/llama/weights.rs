@@ -194,7 +194,7 @@ impl Source<'_> {
         }
         let format = Format::numbered(*format).map_err(|found| {
             unfit(format!(
-                "its {name} is {found}, and only F32, F16, Q8_0 and Q4_0 are implemented"
+                "its {name} is {found}, and only F32, F16, Q8_0, Q6_K and Q4_0 are implemented"
             ))
         })?;
         let Some(row_size) = format.size_of(width) else {

@@ -7,7 +7,7 @@ use lockgate_tests::gpt2::text_of;
 use lockgate_tests::{Dir, Ran};
 use serde_json::{Value, json};
 
-use tiny::{F16, F32, Q4_0, Q8_0, Reference, Tiny, VOCABULARY};
+use tiny::{F16, F32, Q4_0, Q6_K, Q8_0, Reference, Tiny, VOCABULARY};
 
 fn generate(file: &[u8], workers: u32, flag: [&str; 2], prompt: &str) -> Ran {
     let (dir, args) = (Dir::new(), shell_words::join([flag[0], flag[1], "m.gguf", prompt]));
@@ -31,10 +31,14 @@ fn spell(tokens: &[u32]) -> String {
 fn each_format_scores_as_the_plain_reference_does_on_any_team() {
     let mut random = fastrand::Rng::with_seed(37);
     let tokens = Vec::from_iter((0..290).map(|_| random.u32(..26)));
-    // One token at a time, a quantised model also rounds its states to bytes.
-    for (format, has_extras, rounding) in
-        [(F32, false, 0.0), (F16, true, 0.0), (Q8_0, true, 0.15), (Q4_0, false, 0.15)]
-    {
+    // One token at a time, a quantised model also rounds its states.
+    for (format, has_extras, rounding) in [
+        (F32, false, 0.0),
+        (F16, true, 0.0),
+        (Q6_K, true, 0.0),
+        (Q8_0, true, 0.015),
+        (Q4_0, false, 0.15),
+    ] {
         let model = Tiny::new(format, has_extras);
         let mut reference = Reference::new(&model);
         let wanted =
@@ -170,7 +174,7 @@ fn what_is_damaged_or_unsupported_is_named_once() {
         ("llama.attention.head_count_kv", json!(4), "cannot share 4"),
         ("llama.block_count", json!(1 << 24), "no tensor blk.2.attn_norm.weight"),
         ("llama.block_count", json!(1), "\"blk.1.attn_k.weight\" has no part"),
-        ("llama.feed_forward_length", json!(128), "is [64, 160], but its settings say [64, 128]"),
+        ("llama.feed_forward_length", json!(128), "is [64, 256], but its settings say [64, 128]"),
         ("llama.context_length", json!(5), "room for 5 tokens"),
         ("general.alignment", json!(0), "no usable general.alignment"),
         ("tokenizer.ggml.model", json!("bert"), "its tokenizer is \"bert\""),
@@ -183,10 +187,12 @@ fn what_is_damaged_or_unsupported_is_named_once() {
         refused(&file.to_bytes(), cause);
     }
     let mut file = good.clone();
-    file.tensors[0].format = 14;
-    refused(&file.to_bytes(), "its token_embd.weight is Q6_K");
+    file.tensors[0].format = 12;
+    refused(&file.to_bytes(), "its token_embd.weight is Q4_K");
+    file.tensors[0].format = Q6_K;
+    refused(&file.to_bytes(), "no whole number of blocks");
     for (format, name) in
-        [(F32, "ffn_up"), (F16, "ffn_up"), (Q8_0, "ffn_norm"), (Q4_0, "attn_norm")]
+        [(F32, "ffn_up"), (F16, "token_embd"), (Q8_0, "ffn_norm"), (Q4_0, "attn_norm")]
     {
         let mut file = Tiny::new(format, false).file;
         file.tensors.iter_mut().find(|it| it.name.contains(name)).unwrap().bytes[..4].fill(0xff);

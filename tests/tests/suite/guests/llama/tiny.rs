@@ -11,9 +11,11 @@ pub const F32: u32 = 0;
 pub const F16: u32 = 1;
 pub const Q4_0: u32 = 2;
 pub const Q8_0: u32 = 8;
+/// Only the widest rows are long enough for it, and the rest are then in F32.
+pub const Q6_K: u32 = 14;
 
 const WIDTH: usize = 64;
-const INNER: usize = 160;
+const INNER: usize = 256;
 /// Together the heads are wider than the state, and two workers must both keep the middle history.
 const HEADS: usize = 6;
 const HISTORIES: usize = 3;
@@ -99,6 +101,11 @@ impl Tiny {
 
     /// Draws each block as it is stored, over the whole range of its whole numbers.
     fn add_matrix(&mut self, name: &str, format: u32, width: usize, height: usize) {
+        let format = match format {
+            Q6_K if width == 256 => return self.add_q6_matrix(name, height),
+            Q6_K => F32,
+            format => format,
+        };
         let (mut bytes, mut numbers) = (Vec::new(), Vec::new());
         let most = if format == Q4_0 { 7 } else { 127 };
         for _ in 0..width * height / 32 {
@@ -124,6 +131,28 @@ impl Tiny {
             numbers.extend(block);
         }
         self.add(name, vec![width, height], format, bytes, numbers);
+    }
+
+    /// Each row is one block.
+    fn add_q6_matrix(&mut self, name: &str, height: usize) {
+        let (mut bytes, mut numbers) = (Vec::new(), Vec::new());
+        for _ in 0..height {
+            let scale = f16::from_f32(self.random.f32() * 1e-4);
+            let small_scales = [(); 16].map(|()| self.random.i8(..));
+            let (mut low, mut high) = ([0; 128], [0; 64]);
+            for at in 0..256 {
+                let stored = self.random.u8(..64);
+                low[at / 128 * 64 + at % 64] |= (stored & 15) << (at % 128 / 64 * 4);
+                high[at / 128 * 32 + at % 32] |= (stored >> 4) << (at % 128 / 32 * 2);
+                numbers.push(
+                    (f32::from(stored) - 32.0) * f32::from(small_scales[at / 16]) * scale.to_f32(),
+                );
+            }
+            bytes.extend(
+                [&low[..], &high, &small_scales.map(|it| it as u8), &scale.to_le_bytes()].concat(),
+            );
+        }
+        self.add(name, vec![256, height], Q6_K, bytes, numbers);
     }
 }
 
