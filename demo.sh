@@ -7,7 +7,7 @@ PATH="$built/release:$PATH"
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 cd "$stage"
-cp "$built"/guests/{wordfreq,pipe}.wasm .
+cp "$built"/guests/wordfreq.wasm .
 
 scene() { printf '\n== %s\n' "$1"; }
 
@@ -28,19 +28,19 @@ show 0 "lockgate run -w 2 --allow-read texts --allow-run 'gzip -dc' wordfreq.was
 scene 'A confined shell builds and runs a program, but is refused .env'
 echo 'TOKEN=secret' >.env
 printf '#include <stdio.h>\nint main(void) { puts("hello from the sandbox"); }\n' >hello.c
-build="pipe.wasm -c 'cc hello.c -o hello && ./hello && cat .env'"
+build="sh -c 'cc hello.c -o hello && ./hello && cat .env'"
 if lockgate check --json | grep -q '"private_view": true'; then
-    show 1 "lockgate run --allow-write . --deny-read .env --allow-shell --explain $build"
+    show 1 "lockgate exec --allow-write . --deny-read .env --explain $build"
 else
     # Without user namespaces nothing can be hidden inside a grant, so the grant stops short of .env.
     mkdir project && mv hello.c project
-    build="pipe.wasm -c 'cd project && cc hello.c -o hello && ./hello && cat ../.env'"
-    show 1 "lockgate run --allow-write project --allow-shell --explain $build"
+    build="sh -c 'cd project && cc hello.c -o hello && ./hello && cat ../.env'"
+    show 1 "lockgate exec --allow-write project --explain $build"
 fi
 
 scene 'A learned policy catches an update that reads .env, though the script hides the error'
 echo 'wc -l texts/apache.txt' >job.sh
-show 0 "lockgate run --allow-read . --allow-shell --learn policy.toml pipe.wasm -c '. ./job.sh'"
+show 0 "lockgate exec --allow-read . --learn policy.toml sh job.sh"
 show 0 "grep -v '^ *#' policy.toml"
 echo '{ read -r token <.env; } 2>/dev/null || true' >>job.sh
-show 126 "lockgate run --policy policy.toml --fail-on-deny pipe.wasm -c '. ./job.sh'"
+show 126 "lockgate exec --policy policy.toml --fail-on-deny sh job.sh"

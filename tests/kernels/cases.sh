@@ -132,6 +132,17 @@ exact_limits() {
     echo $$ > /sys/fs/cgroup/cgroup.procs
 }
 
+no_inotify() {
+    local setting=/proc/sys/fs/inotify/max_user_instances before
+    before=$(cat $setting)
+    : > secret
+    echo 0 > $setting
+    expect "no inotify instance for an exclusion" 1 \
+        "$(confined --allow-write . --deny-read secret 'echo ran' | grep -c fs.inotify.max_user_instances)"
+    echo "$before" > $setting
+    expect "its control" ran "$(confined --allow-write . --deny-read secret 'echo ran')"
+}
+
 main_job() {
     echo 'one two two' | tee a.txt | gzip > b.txt.gz
     expect "two workers count words" "4 two 2 one" "$(
@@ -167,5 +178,6 @@ as_user=()
 export XDG_CACHE_HOME=/home/cache-0
 cd "$(mktemp -dp /home)" || exit
 crash_handler
+no_inotify
 main_job
 if [ $failures = 0 ]; then echo "every case passed"; fi

@@ -33,21 +33,21 @@ pub struct Summary<'a> {
     pub children: &'a ChildrenStats,
 }
 
-pub struct Reporter {
+pub struct StatsWriter {
     shows_table: bool,
     file: Option<ReportFile>,
     node: Node,
 }
 
 impl StatsFlags {
-    pub fn prepare(self, node: Node) -> Result<Reporter> {
+    pub fn prepare(self, node: Node) -> Result<StatsWriter> {
         let path = self.report.map(|it| it.replace("%n", &node.index().to_string()));
         let file = path.map(PathBuf::from).map(ReportFile::create).transpose()?;
-        Ok(Reporter { shows_table: self.stats, file, node })
+        Ok(StatsWriter { shows_table: self.stats, file, node })
     }
 }
 
-impl Reporter {
+impl StatsWriter {
     pub fn is_wanted(&self) -> bool {
         self.shows_table || self.file.is_some()
     }

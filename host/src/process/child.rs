@@ -31,11 +31,11 @@ pub(crate) struct Process {
     /// It holds none if something else in this process reaped the child.
     status: OnceLock<Option<ExitStatus>>,
     /// None once the child has been ended.
-    family: Mutex<Option<Family>>,
+    family: Mutex<Option<Tracked>>,
     tracking: Arc<Tracking>,
 }
 
-struct Family {
+struct Tracked {
     /// The child's parent, unless that is the host.
     reaper: Option<Reaper>,
     enrolled: Enrolled,
@@ -58,7 +58,7 @@ impl Process {
         enrolled: Enrolled,
         tracking: Arc<Tracking>,
     ) -> Self {
-        let family = Mutex::new(Some(Family { reaper, enrolled, exit: OnceCell::new() }));
+        let family = Mutex::new(Some(Tracked { reaper, enrolled, exit: OnceCell::new() }));
         Self { pid, pidfd: pidfd.into(), status: OnceLock::new(), family, tracking }
     }
 
@@ -87,7 +87,7 @@ impl Process {
     }
 
     /// Waits for a child that has exited or has been killed, but leaves the host's own unreaped.
-    fn exit_of(&self, family: &Family) -> Option<Reaped> {
+    fn exit_of(&self, family: &Tracked) -> Option<Reaped> {
         *family.exit.get_or_init(|| match &family.reaper {
             Some(reaper) => Some(reaper.child()),
             None => reap(Some(&self.pidfd), libc::WNOWAIT)
@@ -154,7 +154,7 @@ impl Process {
     }
 }
 
-impl Family {
+impl Tracked {
     /// Once the child has exited, each of its descendants is an orphan, or descends from one.
     fn may_have_orphans(&self) -> bool {
         match (&self.reaper, &self.enrolled.jail.view) {

@@ -39,6 +39,8 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("spawn_vs_posix", Some(0.85), spawning::spawn_vs_posix),
     ("spawn_big_guest", Some(0.9), spawning::spawn_big_guest),
     ("spawn_vs_bwrap", None, spawning::spawn_vs_bwrap),
+    ("exec_vs_bwrap", Some(0.6), spawning::exec_vs_bwrap),
+    ("sandbox_vs_guest", Some(1.0), spawning::sandbox_vs_guest),
     ("pipe_vs_native", Some(0.9), spawning::pipe_vs_native),
     ("watching", Some(0.33), watching::watching),
     ("blob_sharing", Some(7.0), loading::blob_sharing),

@@ -1,7 +1,7 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use lockgate::{Policy, RunRule};
+use lockgate::{Policy, RunRule, Sandbox};
 
 use crate::inputs::{DATA_BYTES, Inputs};
 use crate::measure::{Finding, Sample, compare, timed};
@@ -31,12 +31,26 @@ pub fn spawn_big_guest(_: &Inputs) -> Finding {
     compare(11, confined(2), confined(0)).finding("µs", microseconds_each)
 }
 
-/// Whole processes, so that each side pays for setting up its sandbox.
+pub fn sandbox_vs_guest(_: &Inputs) -> Finding {
+    let sandbox = Sandbox::new(&Policy::builder().build().unwrap()).unwrap();
+    let run = || sandbox.command("/usr/bin/true").status().unwrap().success();
+    assert!(run());
+    compare(41, || repeat(run), confined(0)).finding("µs", microseconds_each)
+}
+
 pub fn spawn_vs_bwrap(inputs: &Inputs) -> Finding {
+    against_bwrap(inputs, "run --timeout 10m --allow-run /usr/bin/true @pipe /usr/bin/true")
+}
+
+pub fn exec_vs_bwrap(inputs: &Inputs) -> Finding {
+    against_bwrap(inputs, "exec --timeout 10m /usr/bin/true")
+}
+
+/// Whole processes, so that each side pays for setting up its sandbox.
+fn against_bwrap(inputs: &Inputs, ours: &str) -> Finding {
     let whole = |mut command: Command| {
         Sample::of(|| command.status().expect("this benchmark needs bubblewrap").success().into())
     };
-    let ours = "run --timeout 10m --allow-run /usr/bin/true @pipe /usr/bin/true";
     let bwrap = || {
         let mut command = Command::new("bwrap");
         command.args(["--unshare-all", "--ro-bind", "/", "/", "/usr/bin/true"]);

@@ -90,11 +90,12 @@ fn a_stopped_host_still_enforces_its_limits() {
     if !installed(&[PYTHON]) {
         return;
     }
-    // A `struct sigevent` for SIGCONT, and a timer that goes off every 10 ms.
+    // Timers that send SIGCONT, one for each second. A periodic one ends if a stop discards its signal.
     let wake_and_spin = format!(
         "exec {PYTHON} -Sc \"import ctypes as c, struct; l = c.CDLL(None); t = c.c_void_p()
-l.timer_create(1, struct.pack('qii48x', 0, 18, 0), c.byref(t))
-l.timer_settime(t, 0, struct.pack('4q', 0, 10**7, 0, 10**7), None)
+for second in range(200):
+    l.timer_create(1, struct.pack('qii48x', 0, 18, 0), c.byref(t))
+    l.timer_settime(t, 0, struct.pack('4q', 0, 0, second, 10**8), None)
 print('paused', flush=True)
 while True: pass\""
     );

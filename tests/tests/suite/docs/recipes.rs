@@ -1,4 +1,4 @@
-//! The recipes in `docs/security.md` and `docs/children.md`, exactly as they stand there.
+//! The recipes in `docs/security.md` and `docs/exec.md`, exactly as they stand there.
 
 use lockgate_tests::{Dir, Ran, installed, repository};
 
@@ -14,11 +14,11 @@ fn with_recipe(name: &str) -> Dir {
 
 /// Runs the commands whose first line is the comment `# NAME`.
 fn follow(dir: &Dir, name: &str) -> Ran {
-    let page = std::fs::read_to_string(repository().join("docs/children.md")).unwrap();
+    let page = std::fs::read_to_string(repository().join("docs/exec.md")).unwrap();
     let start = format!("sh\n# {name}\n");
     let recipe = page.split("```").find_map(|block| block.strip_prefix(&start)).unwrap();
     dir.file("recipe", recipe)
-        .bash("cp @pipe pipe.wasm; PATH=$(dirname lockgate ):$PATH; . ./recipe")
+        .bash("PATH=$(dirname lockgate ):$PATH; . ./recipe")
 }
 
 #[test]
