@@ -24,6 +24,7 @@ use super::sys::procfs::is_in_proc;
 use super::sys::reap::Spent;
 use super::view::View;
 use super::view::covers::Covers;
+use super::view::gateway::Gateway;
 use super::{family, support::Confinement};
 use crate::base::error::{Doing, Error, Result, fail};
 use crate::base::fd;
@@ -39,6 +40,8 @@ pub(crate) struct Jail {
     /// None if children are not confined.
     walls: Option<Walls>,
     pub(super) folders: PrivateFolders,
+    /// How its connections leave its view. With none, the broker swaps sockets instead.
+    pub(super) gateway: Option<Gateway>,
     /// The policy's working directory.
     cwd: PathBuf,
     /// True once an approval has excluded something that its processes can reach.
@@ -72,6 +75,7 @@ impl Jail {
             view: None,
             lack_of_view: None,
             walls: None,
+            gateway: None,
             folders,
             cwd,
             is_closed,
@@ -89,6 +93,9 @@ impl Jail {
             jail.enclose(policy, rule, &Vec::from_iter(granted.chain(system)), spent)?;
 
         let view = jail.view.as_ref();
+        let open = |view| Gateway::open(view, &jail.folders.provided, &covers);
+        let gateway = view.filter(|view| has_connector && view.lends_descriptors).map(open);
+        jail.gateway = gateway.transpose().doing("cannot lead a private view's network outside")?;
         let network = match (rule.network, view) {
             (true, Some(view)) if view.lends_descriptors => Network::Open,
             (true, _) => Network::OpenUnbrokered,

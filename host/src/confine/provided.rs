@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, openat};
 
@@ -15,14 +16,18 @@ pub(crate) struct ProvidedFile {
     pub contents: String,
     /// Each of these is set to the file's path.
     pub variables: &'static [&'static str],
+    /// The system's file in whose place a view with a gateway shows it.
+    pub replaces: Option<&'static str>,
 }
 
 /// Dropping it removes the files.
 #[derive(Default)]
-pub(super) struct ProvidedFiles {
+pub(crate) struct ProvidedFiles {
     /// One for each file, which lets the jail read it.
     pub areas: Vec<Area>,
     pub variables: Vec<(String, String)>,
+    /// What each of the areas replaces.
+    replaced: Vec<Option<&'static str>>,
     _folder: Option<Scratch>,
 }
 
@@ -32,8 +37,9 @@ impl ProvidedFiles {
             return Ok(Self::default());
         }
         let folder = scratch.subfolder()?;
+        let replaced = files.iter().map(|file| file.replaces).collect();
         let (mut areas, mut variables) = (Vec::new(), Vec::new());
-        for ProvidedFile { name, contents, variables: names } in files {
+        for ProvidedFile { name, contents, variables: names, .. } in files {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut file = File::from(openat(&folder.folder, name, flags, Mode::RUSR)?);
             file.write_all(contents.as_bytes())?;
@@ -48,6 +54,13 @@ impl ProvidedFiles {
                 is_dir: false,
             });
         }
-        Ok(Self { areas, variables, _folder: Some(folder) })
+        Ok(Self { areas, variables, replaced, _folder: Some(folder) })
+    }
+
+    pub fn replacements(&self) -> impl Iterator<Item = (&Area, &Path)> {
+        self.areas
+            .iter()
+            .zip(&self.replaced)
+            .filter_map(|(area, it)| Some((area, Path::new((*it)?))))
     }
 }

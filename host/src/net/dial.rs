@@ -1,11 +1,12 @@
 //! Checked lookups and connections. A name is resolved once, and the connection goes to the very
 //! address that was checked.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::{fmt, io};
 
 use super::socket::Connection;
+use super::stand_ins::StandIns;
 use super::{LookupError, private, race, resolve};
 use crate::base::error::Error;
 use crate::gate::{Child, Gate};
@@ -43,19 +44,27 @@ impl fmt::Display for DialError {
 #[derive(Clone)]
 pub(crate) struct Dialer {
     gate: Gate,
-    /// The child that asks, and the rule that it runs under. None if the guest itself asks.
-    child: Option<(Arc<Rule>, Child)>,
+    /// The rule of the children that it serves. None if it serves the guest.
+    rule: Option<Arc<Rule>>,
+    child: Option<Child>,
+    stand_ins: Arc<StandIns>,
     /// True if it connects for a request that an `[[http]]` table has allowed.
     is_for_table: bool,
 }
 
 impl Dialer {
     pub fn for_guest(gate: &Gate) -> Self {
-        Self { gate: gate.clone(), child: None, is_for_table: false }
+        let stand_ins = Arc::default();
+        Self { gate: gate.clone(), rule: None, child: None, stand_ins, is_for_table: false }
     }
 
-    pub(super) fn for_child(gate: &Gate, rule: &Arc<Rule>, pid: u32) -> Self {
-        Self { child: Some((rule.clone(), Child::new(rule, pid))), ..Self::for_guest(gate) }
+    pub(super) fn for_rule(gate: &Gate, rule: &Arc<Rule>) -> Self {
+        Self { rule: Some(rule.clone()), ..Self::for_guest(gate) }
+    }
+
+    /// The same dialer, whose decisions are recorded as those of one of the rule's processes.
+    pub(super) fn for_process(&self, pid: u32) -> Self {
+        Self { child: self.rule().map(|rule| Child::new(rule, pid)), ..self.clone() }
     }
 
     pub(super) fn for_table(&self, is_for_table: bool) -> Self {
@@ -70,6 +79,34 @@ impl Dialer {
     pub(super) async fn connect(&self, endpoint: &Endpoint) -> Result<Connection, DialError> {
         self.permit(&endpoint.destination()).await?;
         self.dial(endpoint).await
+    }
+
+    /// As [`connect`](Self::connect), for a socket's address, which may stand in for a name.
+    pub(super) async fn connect_socket(&self, asked: SocketAddr) -> Result<Connection, DialError> {
+        let endpoint = self.endpoint_at(asked);
+        match endpoint.host {
+            Host::Address(_) => self.permit_address(asked).await?,
+            Host::Name(_) => self.permit(&endpoint.destination()).await?,
+        }
+        self.dial(&endpoint).await
+    }
+
+    pub(super) fn endpoint_at(&self, asked: SocketAddr) -> Endpoint {
+        self.stand_ins.endpoint_at(asked)
+    }
+
+    /// Whether a `net` grant or an `[[http]]` table covers some port of `name`.
+    pub(super) fn knows_name(&self, name: &str) -> bool {
+        self.policy().has_http_name(name) || self.allows(&Destination::named(name, None))
+    }
+
+    /// A made-up address for `name`, if it may be looked up and it exists.
+    pub(super) async fn stand_in_for(&self, name: &str) -> Result<Ipv4Addr, DialError> {
+        // The name of an origin is looked up only for a request that its table allows.
+        if !self.policy().has_http_name(name) {
+            self.look_up(name, false).await?;
+        }
+        Ok(self.stand_ins.address_of(name, false))
     }
 
     /// Connects to an endpoint that has been allowed. A private address behind its name has not.
@@ -172,7 +209,7 @@ impl Dialer {
     }
 
     fn rule(&self) -> Option<&Rule> {
-        self.child.as_ref().map(|(rule, _)| &**rule)
+        self.rule.as_deref()
     }
 
     async fn settle(&self, destination: &Destination, decision: Decision) -> Result<(), DialError> {
@@ -190,7 +227,7 @@ impl Dialer {
         // A child with no grant gets this far only while it is watched, which must not open a way
         // that it would otherwise lack.
         let has_network = self.rule().is_none_or(|rule| self.policy().grants_net_to(rule));
-        let child = self.child.as_ref().map(|(_, child)| child);
+        let child = self.child.as_ref();
         self.gate.settle_as(child, request, decision, may_be_approved && has_network).await
     }
 }

@@ -15,6 +15,8 @@ mod relay;
 mod resolve;
 mod slots;
 mod socket;
+mod stand_ins;
+mod tasks;
 #[cfg(feature = "http")]
 mod tls;
 mod trust;
@@ -25,5 +27,5 @@ use no_tls::{Authority, secure};
 use {authority::Authority, tls::secure};
 
 pub(crate) use dial::{DialError, Dialer};
-pub(crate) use egress::TeamNetwork;
 pub(crate) use resolve::LookupError;
+pub(crate) use tasks::TeamNetwork;

@@ -48,5 +48,10 @@ pub(super) fn bundle_for_children(extra: Option<&[u8]>) -> Option<ProvidedFile> 
         }
         contents.push_str("-----END CERTIFICATE-----\n");
     }
-    Some(ProvidedFile { name: "certificates.pem", contents, variables: BUNDLE_VARIABLES })
+    Some(ProvidedFile {
+        name: "certificates.pem",
+        contents,
+        variables: BUNDLE_VARIABLES,
+        replaces: None,
+    })
 }

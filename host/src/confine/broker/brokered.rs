@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use super::handler::{Answer, Extras, Handler};
 use super::handlers;
 use super::syscall::Syscall;
-use crate::base::error::Result;
+use crate::base::error::{Doing, Result};
 use crate::confine::folders::PrivateFolders;
 use crate::confine::jail::Jail;
 use crate::confine::seccomp::filter::{Profile, Wanted};
@@ -47,6 +47,9 @@ impl BrokeredJail {
         let Some(setting) = jail.setting().cloned() else {
             return Ok(Self { jail, profile: None, variables, handlers: Vec::new() });
         };
+        if let (Some(connector), Some(gateway)) = (&connector, &jail.gateway) {
+            connector.serve_lookups(gateway.lookups.try_clone().doing("cannot start a resolver")?);
+        }
         let has_own_tmp = jail.view.as_ref().is_some_and(View::has_own_tmp);
         all.extend(handlers::standard(&setting, has_own_tmp, shares_signals, connector));
         let handlers = Vec::from_iter(all.into_iter().map(|it| (it.calls(), it)));

@@ -36,6 +36,21 @@ pub(crate) trait Connector: Send + Sync {
     /// A connected socket, which takes the place of the caller's. This runs on a thread of its own,
     /// and may block for as long as [`Syscall::is_waiting`].
     fn connect(&self, call: &Syscall, to: SocketAddr) -> nix::Result<OwnedFd>;
+
+    /// Likewise, but the caller keeps its socket. Once `to` has answered, `attach` connects that
+    /// socket to the view's gateway and returns the other end, which the connector then serves.
+    fn relay(
+        &self,
+        call: &Syscall,
+        to: SocketAddr,
+        attach: &dyn Fn() -> nix::Result<OwnedFd>,
+    ) -> nix::Result<()>;
+
+    /// Starts to answer the DNS queries that arrive on this UDP socket.
+    fn serve_lookups(&self, socket: OwnedFd);
+
+    /// The caller's queries will come from this port.
+    fn expect_lookup(&self, call: &Syscall, port: u16);
 }
 
 /// What the layers above add to a jail.

@@ -47,6 +47,13 @@ const FCNTLS: &[c_int] = &[
     F_GETPIPE_SZ, F_SETPIPE_SZ, F_GET_SEALS, F_ADD_SEALS, F_GETLEASE, F_GET_RW_HINT,
 ];
 
+/// These ask a socket about its network's interfaces.
+#[rustfmt::skip]
+const INTERFACE_IOCTLS: &[c_ulong] = &[
+    SIOCGIFCONF, SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFDSTADDR,
+    SIOCGIFBRDADDR, SIOCGIFNETMASK, SIOCGIFMETRIC, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFTXQLEN,
+];
+
 /// `CLONE_PARENT` would give the host a child that it does not know of.
 const FORBIDDEN_CLONE_FLAGS: c_int = CLONE_NEWNS
     | CLONE_NEWCGROUP
@@ -79,6 +86,13 @@ pub(crate) enum Network {
     Open,
     /// Any IP address, with no broker in between, and so no Unix sockets.
     OpenUnbrokered,
+}
+
+impl Network {
+    /// Whether the interfaces that a process sees are its own to use, and so may be listed.
+    fn has_interfaces(self) -> bool {
+        !matches!(self, Self::None | Self::Connector)
+    }
 }
 
 pub(crate) struct Rule {
@@ -180,8 +194,11 @@ fn files(rules: &mut Vec<Rule>, setting: &Setting) {
 }
 
 fn descriptors(rules: &mut Vec<Rule>, setting: &Setting) {
-    let ioctls =
+    let mut ioctls =
         Vec::from_iter(IOCTLS.iter().chain(TERMINAL_IOCTLS).map(|&request| request as c_int));
+    if setting.network.has_interfaces() {
+        ioctls.extend(INTERFACE_IOCTLS.iter().map(|&request| request as c_int));
+    }
     rule!(rules, SYS_ioctl => Action::when(Test::one_of(1, &ioctls), Allow, Lack(Errno::ENOTTY)));
 
     let mut fcntl = only_if(Test::one_of(1, FCNTLS), Allow);
@@ -247,13 +264,13 @@ fn sockets(rules: &mut Vec<Rule>, network: Network) {
         _ => of_kind(&[SOCK_STREAM, SOCK_DGRAM], plain),
     };
     let mut socket = in_family(&[AF_INET, AF_INET6], ip, NO_ACCESS);
-    if network == Network::Own {
+    if network.has_interfaces() {
         // It lists the network's interfaces.
         let routes = Action::when(Test::one_of(2, &[NETLINK_ROUTE]), Allow, NO_ACCESS);
         socket = in_family(&[AF_NETLINK], routes, socket);
     }
     if network != Network::OpenUnbrokered {
-        socket = in_family(&[AF_UNIX], of_kind(&[SOCK_STREAM], Allow), socket);
+        socket = in_family(&[AF_UNIX], of_kind(&[SOCK_STREAM, SOCK_SEQPACKET], Allow), socket);
         rule!(rules, SYS_connect, SYS_bind, SYS_listen => NO_ACCESS);
     }
     rule!(rules, SYS_socket => socket.clone());

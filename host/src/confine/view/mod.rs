@@ -4,6 +4,7 @@
 //! `/dev/pts` and the exclusions are replaced.
 
 pub(super) mod covers;
+pub(super) mod gateway;
 mod guard;
 mod init;
 mod layout;

@@ -104,7 +104,7 @@ impl Composer<'_> {
             // A lookup comes with the grant of any port.
             (host, None) if used.iter().any(|it| it.host == *host && it.port.is_some()) => None,
             (_, None) => {
-                Some(Destination { port: self.given.granted_port(place), ..place.clone() })
+                Some(Destination { port: self.given.granted_port(rule, place), ..place.clone() })
             }
         };
         let held = Vec::from_iter(list.iter().filter_map(|it| Scope::parse(&it.value).ok()));

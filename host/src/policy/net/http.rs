@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hyper::header::{HOST, HeaderMap};
 
 use super::requests::{ambiguity, is_ordinary};
-use super::{Destination, Endpoint, HttpGrant, WebOrigin};
+use super::{Destination, Endpoint, Host, HttpGrant, WebOrigin};
 use crate::base::text;
 use crate::policy::{Decision, Policy, Request};
 
@@ -90,6 +90,10 @@ impl Policy {
     pub(crate) fn http_grant_at(&self, destination: &Destination) -> Option<&Arc<HttpGrant>> {
         let exact = self.0.http.iter().find(|it| it.url.endpoint.destination() == *destination);
         exact.or_else(|| self.0.http.iter().find(|it| it.url.endpoint.is_reached_by(destination)))
+    }
+
+    pub(crate) fn has_http_name(&self, name: &str) -> bool {
+        self.0.http.iter().any(|it| matches!(&it.url.endpoint.host, Host::Name(own) if own == name))
     }
 
     /// The origin that a client expects to find at `endpoint`, if a table has a say there.

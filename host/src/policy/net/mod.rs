@@ -102,9 +102,9 @@ impl Policy {
         self.0.net_grants(Some(rule)).next().is_some() || !self.0.http.is_empty()
     }
 
-    /// The port of the grant that lets the guest look `name` up, if that grant has one.
-    pub(crate) fn granted_port(&self, name: &Destination) -> Option<u16> {
-        self.0.net.iter().find(|grant| grant.scope.covers(name))?.scope.port
+    /// The port of the grant that lets `name` be looked up, if that grant has one.
+    pub(crate) fn granted_port(&self, rule: Option<&Rule>, name: &Destination) -> Option<u16> {
+        self.0.net_grants(rule).find(|grant| grant.scope.covers(name))?.scope.port
     }
 
     /// One for each argument pattern that looks like a glob, such as `http://host/*`.

@@ -60,7 +60,8 @@ fn a_granted_socket_has_no_side_doors() {
         site.dir.file("side_doors.py", include_str!("side_doors.py"));
         let datagrams = UdpSocket::bind("127.0.0.1:0").unwrap();
         let address = datagrams.local_addr().unwrap();
-        let script = format!("python3 side_doors.py $GRANTED $NEIGHBOUR {}", address.port());
+        let view = flags.split(' ').nth(1).unwrap();
+        let script = format!("python3 side_doors.py $GRANTED $NEIGHBOUR {} {view}", address.port());
         let ran = site.shell(&format!("{flags} {API} --allow-net {address}"), &script);
         assert_eq!(ran.ok(), "done\n");
         datagrams.send_to(b"control", address).unwrap();

@@ -1,9 +1,11 @@
 //! Network grants. Every connection here goes to a loopback server of the test's own.
 
+mod by_name;
 mod children;
 mod embedding;
 mod guests;
 mod http_tables;
+mod kinds;
 mod limits;
 mod lookups;
 mod proxy;

@@ -5,7 +5,8 @@ import socket
 import sys
 from collections.abc import Callable
 
-granted, neighbour, datagrams = (("127.0.0.1", int(port)) for port in sys.argv[1:])
+granted, neighbour, datagrams = (("127.0.0.1", int(port)) for port in sys.argv[1:4])
+has_view = sys.argv[4] == "auto"
 
 
 def refused(what: str, attempt: Callable[[], object]) -> None:
@@ -34,7 +35,9 @@ refused(
     lambda: socket.socket(socket.AF_INET6).connect(("::ffff:127.0.0.1", neighbour[1])),
 )
 refused("connecting again", lambda: used_socket().connect(neighbour))
-refused("listening", lambda: used_socket().listen())
+# In a view the socket is still in the view's own network, where anybody may listen.
+if not has_view:
+    refused("listening", lambda: used_socket().listen())
 refused("fast open", lambda: used_socket().sendto(b"x", socket.MSG_FASTOPEN, neighbour))
 refused(
     "fast open on a new socket",

@@ -18,7 +18,7 @@ use nix::fcntl::OFlag;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::io::ioctl_fionbio;
-use rustix::net::sockopt::{socket_domain, socket_type};
+use rustix::net::sockopt::{socket_domain, socket_protocol, socket_type};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, getpeername, getsockname, listen};
 
 use super::binding::{Bindings, with_address};
@@ -29,6 +29,7 @@ use crate::confine::broker::syscall::Syscall;
 use crate::confine::seccomp::filter::Wanted;
 use crate::confine::seccomp::rules::Network;
 use crate::confine::sys::raw::{errno, syscall};
+use crate::confine::view::gateway::RESOLVER;
 
 const NO_ACCESS: Answer = Answer::Refuse(Errno::EACCES);
 const SIOCGSKNS: usize = 0x894c;
@@ -82,7 +83,7 @@ impl Sockets {
     /// Whether `socket` may have any address that is not a path.
     fn is_free(&self, call: &Syscall, socket: &OwnedFd) -> bool {
         match self.network {
-            Network::Open => is_ip(socket),
+            Network::Open => is_ip(socket) || lists_interfaces(socket),
             // One that the child was handed, or that a connector made, is in the host's network.
             Network::Own => namespace_of(socket)
                 .is_some_and(|it| call.jail().view.iter().any(|view| view.is_own_network(&it))),
@@ -105,11 +106,27 @@ impl Sockets {
                 Ok(Answer::later(move |call| connect_to_file(call, socket, &file)))
             }
             (Address::Ip(to), Some(connector)) if self.leads_outside(call, socket.as_ref(), to) => {
-                if socket.is_some_and(|socket| getpeername(socket).is_ok()) {
+                if socket.as_ref().is_some_and(|socket| getpeername(socket).is_ok()) {
                     return Err(Errno::EISCONN);
                 }
                 let connector = connector.clone();
-                Ok(Answer::later(move |call| replace(call, &connector.connect(call, to)?)))
+                let own = socket.filter(|socket| self.is_free(call, socket));
+                Ok(Answer::later(move |call| match (own, &call.jail().gateway) {
+                    (Some(socket), Some(gateway)) => {
+                        let attach =
+                            || gateway.attach(&socket, to, |it| connect_fully(call, &socket, it));
+                        connector.relay(call, to, &attach).map(done)
+                    }
+                    _ => replace(call, &connector.connect(call, to)?),
+                }))
+            }
+            (Address::Ip(RESOLVER), Some(connector))
+                if let Some(socket) =
+                    socket.as_ref().filter(|it| is_udp(it) && self.is_free(call, it)) =>
+            {
+                with_address(libc::SYS_connect, socket, &bytes)?;
+                local_port(socket).into_iter().for_each(|port| connector.expect_lookup(call, port));
+                Ok(done(()))
             }
             (address, _) => match socket.filter(|socket| self.is_free(call, socket)) {
                 Some(socket) if !self.is_beyond_own_network(&socket, &address) => {
@@ -139,7 +156,7 @@ impl Sockets {
         match (Address::parse(bytes), socket) {
             (Address::Path(path), Some(socket)) => self.bindings.bind(call, &socket, bytes, &path),
             (Address::Path(path), None) => {
-                let socket = new_unix_socket()?;
+                let socket = new_unix_socket(call)?;
                 let answer = self.bindings.bind(call, &socket, bytes, &path)?;
                 if !matches!(answer, Answer::Return(Ok(()))) {
                     return Ok(answer);
@@ -165,8 +182,7 @@ impl Sockets {
             return Ok(NO_ACCESS);
         }
         listen(&socket, call.args[1] as i32).map_err(errno)?;
-        let address = getsockname(&socket).ok().and_then(|name| SocketAddr::try_from(name).ok());
-        lock(&self.own_ports).extend(address.map(|address| address.port()));
+        lock(&self.own_ports).extend(local_port(&socket));
         Ok(done(()))
     }
 }
@@ -207,8 +223,21 @@ fn is_ip(socket: &OwnedFd) -> bool {
     matches!(socket_domain(socket), Ok(AddressFamily::INET | AddressFamily::INET6))
 }
 
+/// Without capabilities, a routing socket can only ask. Its protocol is number zero.
+fn lists_interfaces(socket: &OwnedFd) -> bool {
+    socket_domain(socket) == Ok(AddressFamily::NETLINK) && socket_protocol(socket) == Ok(None)
+}
+
 fn is_tcp(socket: &OwnedFd) -> bool {
     is_ip(socket) && socket_type(socket) == Ok(SocketType::STREAM)
+}
+
+fn is_udp(socket: &OwnedFd) -> bool {
+    is_ip(socket) && socket_type(socket) == Ok(SocketType::DGRAM)
+}
+
+fn local_port(socket: &OwnedFd) -> Option<u16> {
+    Some(SocketAddr::try_from(getsockname(socket).ok()?).ok()?.port())
 }
 
 #[allow(unsafe_code)]
@@ -222,9 +251,18 @@ fn namespace_of(socket: &OwnedFd) -> Option<OwnedFd> {
     }
 }
 
-fn new_unix_socket() -> nix::Result<OwnedFd> {
-    rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)
-        .map_err(errno)
+/// A socket of the same type as the caller's, which the broker may not borrow.
+fn new_unix_socket(call: &Syscall) -> nix::Result<OwnedFd> {
+    let inode = nix::sys::stat::fstat(call.descriptor(call.args[0] as RawFd)?)?.st_ino.to_string();
+    // The fifth column is the type, and the seventh is the inode.
+    let is_of_packets = |line: &str| {
+        let mut columns = line.split_whitespace();
+        columns.nth(4) == Some("0005") && columns.nth(1) == Some(&inode)
+    };
+    let table = std::fs::read(format!("/proc/{}/net/unix", call.pid)).unwrap_or_default();
+    let has_packets = String::from_utf8_lossy(&table).lines().any(is_of_packets);
+    let kind = if has_packets { SocketType::SEQPACKET } else { SocketType::STREAM };
+    rustix::net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None).map_err(errno)
 }
 
 fn replace(call: &Syscall, socket: &OwnedFd) -> nix::Result<Answer> {
@@ -237,7 +275,7 @@ fn connect_to_file(call: &Syscall, socket: Option<OwnedFd>, file: &OwnedFd) -> n
     match socket {
         Some(socket) => connect(call, &socket, &address).map(done),
         None => {
-            let socket = new_unix_socket()?;
+            let socket = new_unix_socket(call)?;
             connect(call, &socket, &address)?;
             replace(call, &socket)
         }
@@ -250,10 +288,24 @@ fn connect(call: &Syscall, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> 
     if fd::status_flags(socket)?.contains(OFlag::O_NONBLOCK) {
         return attempt();
     }
+    until_connected(call, socket, attempt)
+}
+
+/// Waits even if the socket is one that does not block.
+fn connect_fully(call: &Syscall, socket: &OwnedFd, to: SocketAddr) -> nix::Result<()> {
+    until_connected(call, socket, || rustix::net::connect(socket, &to).map_err(errno))
+}
+
+fn until_connected(
+    call: &Syscall,
+    socket: &OwnedFd,
+    attempt: impl Fn() -> nix::Result<()>,
+) -> nix::Result<()> {
+    let was_nonblocking = fd::status_flags(socket)?.contains(OFlag::O_NONBLOCK);
     while call.is_waiting() {
         ioctl_fionbio(socket, true).map_err(errno)?;
         let result = attempt();
-        ioctl_fionbio(socket, false).map_err(errno)?;
+        ioctl_fionbio(socket, was_nonblocking).map_err(errno)?;
         match result {
             // A Unix listener's queue is full.
             Err(Errno::EAGAIN) => std::thread::sleep(Duration::from_millis(PATIENCE_MILLIS.into())),

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
+use super::relay::Lease;
+use super::slots::Slots;
 use crate::base::lock::lock;
-use crate::net::relay::Lease;
-use crate::net::slots::Slots;
 use crate::wait::{self, CancelToken, Reactor};
 
 /// The connections that the host is making or relaying for one team's children.
@@ -62,6 +62,12 @@ impl Tasks {
     pub fn lease(&self) -> impl Future<Output = Option<Lease>> + Send + use<> {
         let (slots, client_ended) = (self.slots.clone(), self.jail_ended.clone());
         async move { Some(Lease { slot: slots.take().await?, client_ended }) }
+    }
+
+    /// For work that has nothing to finish once the jail has ended.
+    pub fn spawn_until_end(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let jail_ended = self.jail_ended.clone();
+        self.reactor.tasks.spawn(async move { wait::unless(jail_ended.cancelled(), work).await });
     }
 
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
