@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use super::socket::Connection;
 use super::stand_ins::StandIns;
-use super::{LookupError, private, race, resolve};
+use super::{LookupError, private, race, resolve, upstream};
 use crate::base::error::Error;
 use crate::gate::{Child, Gate};
 use crate::policy::net::{Destination, Endpoint, Host, LOCALHOST, LOOPBACK, canonical};
@@ -25,6 +25,8 @@ pub(crate) enum DialError {
     #[cfg(feature = "http")]
     Certificate(io::Error),
     Tls(io::Error),
+    /// The upstream proxy cannot be reached, or has refused.
+    Upstream(String),
 }
 
 impl fmt::Display for DialError {
@@ -35,6 +37,7 @@ impl fmt::Display for DialError {
             Self::Unreachable(error) => write!(f, "cannot connect: {error}"),
             #[cfg(feature = "http")]
             Self::Certificate(error) => write!(f, "cannot verify the server: {error}"),
+            Self::Upstream(cause) => write!(f, "the upstream proxy failed: {cause}"),
             Self::Tls(error) => write!(f, "cannot start TLS: {error}"),
         }
     }
@@ -91,6 +94,13 @@ impl Dialer {
         self.dial(&endpoint).await
     }
 
+    /// `endpoint`, with a final dot if its grant has one.
+    pub(super) fn spelled_as_granted(&self, endpoint: &Endpoint) -> Endpoint {
+        let is_absolute = endpoint.is_absolute
+            || self.policy().grants_only_absolute(self.rule(), &endpoint.destination());
+        Endpoint { is_absolute, ..endpoint.clone() }
+    }
+
     pub(super) fn endpoint_at(&self, asked: SocketAddr) -> Endpoint {
         self.stand_ins.endpoint_at(asked)
     }
@@ -111,6 +121,9 @@ impl Dialer {
 
     /// Connects to an endpoint that has been allowed. A private address behind its name has not.
     pub(super) async fn dial(&self, endpoint: &Endpoint) -> Result<Connection, DialError> {
+        if let Some(proxy) = self.policy().proxy_for_tunnel(&endpoint.destination()) {
+            return upstream::tunnel(&proxy, &self.spelled_as_granted(endpoint)).await;
+        }
         let Endpoint { ref host, port, is_absolute } = *endpoint;
         let stream = match host {
             Host::Address(address) => {
@@ -129,6 +142,10 @@ impl Dialer {
         // `localhost` is sent to nobody, and a denial is more use once its port is known.
         if name != LOCALHOST {
             self.permit(&Destination::named(name, None)).await?;
+        }
+        // Behind a proxy, the machine's own resolver often knows no outside name.
+        if self.policy().proxy_for_tunnel(&Destination::named(name, None)).is_some() {
+            return Ok(vec![self.stand_ins.address_of(name, is_absolute).into()]);
         }
         self.usable_addresses(name, None, is_absolute).await
     }

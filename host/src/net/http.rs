@@ -4,13 +4,15 @@
 use std::sync::Arc;
 
 use hyper::client::conn::http1::Builder;
-use hyper::header::{HOST, HeaderMap, HeaderName, HeaderValue, TRAILER};
+use hyper::header::{
+    HOST, HeaderMap, HeaderName, HeaderValue, PROXY_AUTHORIZATION, TRAILER, UPGRADE,
+};
 use hyper::http::uri::{PathAndQuery, Scheme};
-use hyper::{Request, Uri};
+use hyper::{Request, StatusCode, Uri};
 
 use super::socket::Connection;
-use super::{DialError, Dialer, secure};
-use crate::policy::net::{HttpGrant, HttpRequest, HttpRuling, WebOrigin};
+use super::{DialError, Dialer, secure, upstream};
+use crate::policy::net::{HttpGrant, HttpRequest, HttpRuling, ProxyServer, WebOrigin, is_ordinary};
 
 /// For the headers or the trailers of one request or response.
 pub(crate) const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -22,6 +24,8 @@ pub(crate) struct Route {
     origin: WebOrigin,
     /// True if an `[[http]]` table allowed it.
     has_table: bool,
+    /// The upstream proxy, if that is sent the request itself, and is not asked for a tunnel.
+    proxy: Option<Arc<ProxyServer>>,
 }
 
 /// Leave to send one request.
@@ -70,24 +74,52 @@ impl Dialer {
         };
         let Some(HttpRuling { decision, grant }) = self.policy().decide_http(&asked) else {
             self.permit(&origin.endpoint.destination()).await?;
-            return Ok(Clearance { route: Route { origin, has_table: false }, table: None });
+            return Ok(self.clearance(origin, None, request));
         };
         let asked = asked.to_request();
         self.record(&asked, decision, grant.is_some()).await.map_err(DialError::Forbidden)?;
         // The table's own spelling decides how the name is looked up.
         let origin = grant.as_ref().map_or(origin, |table| table.url.clone());
-        Ok(Clearance { route: Route { origin, has_table: true }, table: grant })
+        Ok(self.clearance(origin, grant, request))
+    }
+
+    fn clearance<B>(
+        &self,
+        mut origin: WebOrigin,
+        table: Option<Arc<HttpGrant>>,
+        request: &Request<B>,
+    ) -> Clearance {
+        // A proxy could answer `TRACE` with its own credentials, and few pass an upgrade on.
+        let needs_tunnel = origin.is_secure
+            || !is_ordinary(request.method().as_str())
+            || request.headers().contains_key(UPGRADE);
+        let proxy = self.policy().proxy_for_request(&origin.endpoint.destination());
+        origin.endpoint = self.spelled_as_granted(&origin.endpoint);
+        let route =
+            Route { origin, has_table: table.is_some(), proxy: proxy.filter(|_| !needs_tunnel) };
+        Clearance { route, table }
     }
 
     /// Connects for requests that take `route`.
     pub async fn open(&self, route: &Route) -> Result<Connection, DialError> {
         let WebOrigin { is_secure, endpoint } = &route.origin;
-        let mut connection = self.for_table(route.has_table).dial(endpoint).await?;
+        let mut connection = match &route.proxy {
+            Some(proxy) => upstream::connect(proxy).await?,
+            None => self.for_table(route.has_table).dial(endpoint).await?,
+        };
         if *is_secure {
             connection = secure(connection, &endpoint.host).await?;
         }
         connection.socket.ignore_write_errors(true);
         Ok(connection)
+    }
+}
+
+impl Route {
+    /// Fails if the answer is the upstream proxy's demand for credentials, which only the host has.
+    pub fn check_answer(&self, status: StatusCode) -> Result<(), DialError> {
+        let is_demand = self.proxy.is_some() && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+        if is_demand { Err(upstream::refusal(status)) } else { Ok(()) }
     }
 }
 
@@ -99,8 +131,19 @@ impl Clearance {
             Some(table) => table.url.authority(),
             None => host_and_port(request.uri()).into(),
         };
-        *request.uri_mut() = path_and_query(request.uri()).into();
+        let path = path_and_query(request.uri());
+        // The proxy is given the name that was judged, however the client spelled it.
+        let whole = self.route.proxy.as_ref().and_then(|_| {
+            let target = self.route.origin.endpoint.as_written();
+            let authority = target.strip_suffix(":80").unwrap_or(&target);
+            let url = Uri::builder().scheme(Scheme::HTTP).authority(authority);
+            url.path_and_query(if path == "*" { "/" } else { path.as_str() }).build().ok()
+        });
+        *request.uri_mut() = whole.unwrap_or(path.into());
         let headers = request.headers_mut();
+        if let Some(value) = self.route.proxy.as_ref().and_then(|it| it.authorization.clone()) {
+            headers.insert(PROXY_AUTHORIZATION, value);
+        }
         headers.extend(HeaderValue::try_from(host).ok().map(|host| (Some(HOST), host)));
         if let Some(table) = self.table {
             replace_headers(headers, &table.headers);

@@ -3,6 +3,7 @@
 
 #[cfg(feature = "http")]
 mod authority;
+mod detour;
 mod dial;
 mod egress;
 pub(crate) mod http;
@@ -20,12 +21,14 @@ mod tasks;
 #[cfg(feature = "http")]
 mod tls;
 mod trust;
+mod upstream;
 
 #[cfg(not(feature = "http"))]
 use no_tls::{Authority, secure};
 #[cfg(feature = "http")]
 use {authority::Authority, tls::secure};
 
+pub(crate) use detour::Detours;
 pub(crate) use dial::{DialError, Dialer};
 pub(crate) use resolve::LookupError;
 pub(crate) use tasks::TeamNetwork;

@@ -1,6 +1,7 @@
 //! `wasi:sockets` and `wasi:http`: Wasmtime's implementations, with every lookup and connection sent
 //! through the gate and every size limited.
 
+mod detour;
 #[cfg(feature = "http")]
 mod http;
 mod lookup;

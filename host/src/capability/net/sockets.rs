@@ -19,7 +19,7 @@ use super::lookup::{Answers, MAX_LOOKUPS};
 use super::task::Task;
 use crate::base::quota::Quota;
 use crate::bind::Has;
-use crate::net::Dialer;
+use crate::net::{Detours, Dialer};
 
 /// The name under which wasmtime-wasi defines the interface.
 const TCP_INTERFACE: &str = "wasi:sockets/tcp@0.2.12";
@@ -33,23 +33,26 @@ pub(super) struct Sockets {
     created: BTreeSet<u32>,
     pub dialer: Dialer,
     pub answers: Arc<Answers>,
+    pub detours: Arc<Detours>,
     pub lookups: Arc<Quota>,
 }
 
 impl Sockets {
     fn new(dialer: &Dialer) -> Self {
         let answers = Arc::<Answers>::default();
-        let asker = (dialer.clone(), answers.clone());
+        let detours = Arc::new(Detours::new(dialer));
+        let asker = (dialer.clone(), answers.clone(), detours.clone());
         let mut wasi = WasiCtx::builder();
         wasi.allow_tcp(true).allow_udp(false).socket_addr_check(move |address, purpose| {
-            let (dialer, answers) = asker.clone();
-            Box::pin(Task::start(is_allowed(dialer, answers, address, purpose)).result())
+            let (dialer, answers, detours) = asker.clone();
+            Box::pin(Task::start(is_allowed(dialer, answers, detours, address, purpose)).result())
         });
         Self {
             wasi: wasi.build().sockets().clone(),
             created: BTreeSet::new(),
             dialer: dialer.clone(),
             answers,
+            detours,
             lookups: Quota::new(MAX_LOOKUPS),
         }
     }
@@ -58,6 +61,7 @@ impl Sockets {
 async fn is_allowed(
     dialer: Dialer,
     answers: Arc<Answers>,
+    detours: Arc<Detours>,
     address: SocketAddr,
     purpose: SocketAddrUse,
 ) -> bool {
@@ -65,7 +69,12 @@ async fn is_allowed(
         // Wasmtime asks this before it connects. The guest's own binds never get this far.
         SocketAddrUse::TcpBind => address.ip().is_unspecified() && address.port() == 0,
         SocketAddrUse::TcpConnect => {
-            dialer.admit(address, &answers.names_of(address.ip())).await.is_ok()
+            if let Some(is_allowed) = detours.admit(address).await {
+                return is_allowed;
+            }
+            let names = answers.names_of(address.ip());
+            !detours.is_needed(address, !names.is_empty())
+                && dialer.admit(address, &names).await.is_ok()
         }
         _ => false,
     }
@@ -83,7 +92,7 @@ impl HasData for OwnSockets {
     type Data<'a> = SocketsView<'a>;
 }
 
-fn own_view<T: Has<State>>(data: &mut T) -> SocketsView<'_> {
+pub(super) fn own_view<T: Has<State>>(data: &mut T) -> SocketsView<'_> {
     let host = data.view();
     let State { dialer, sockets, .. } = host.state;
     let sockets = sockets.get_or_insert_with(|| Sockets::new(dialer).into());
@@ -107,6 +116,7 @@ pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()
 
     const DENIED: (Result<(), ErrorCode>,) = (Err(ErrorCode::AccessDenied),);
     let mut tcp = linker.instance(TCP_INTERFACE)?;
+    super::detour::link(&mut tcp)?;
     tcp.func_wrap(
         "[method]tcp-socket.start-bind",
         |_, _: (Resource<TcpSocket>, Resource<Network>, IpSocketAddress)| Ok(DENIED),
@@ -115,7 +125,7 @@ pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()
 }
 
 impl SocketsView<'_> {
-    fn wasi(&mut self) -> WasiSocketsCtxView<'_> {
+    pub fn wasi(&mut self) -> WasiSocketsCtxView<'_> {
         WasiSocketsCtxView { ctx: &mut self.sockets.wasi, table: self.table }
     }
 }

@@ -47,6 +47,7 @@ impl Connector for Egress {
         let endpoint = dialer.endpoint_at(asked);
         if let Host::Address(address) = endpoint.host
             && endpoint != PROXY.into()
+            && dialer.policy().proxy_for_tunnel(&endpoint.destination()).is_none()
             && dialer.policy().origin_at(endpoint).is_none()
         {
             // This connection belongs to the child alone once it is made.

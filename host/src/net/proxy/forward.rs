@@ -87,6 +87,7 @@ impl Session<'_> {
             }
         };
 
+        route.check_answer(response.status())?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             *lock(&self.server) = Some(server);
             return Ok(response);

@@ -26,6 +26,14 @@ impl Endpoint {
         Destination { host: self.host.clone(), port: Some(self.port) }
     }
 
+    /// `HOST:PORT`, with the name's final dot if it had one.
+    pub fn as_written(&self) -> String {
+        match &self.host {
+            Host::Name(name) if self.is_absolute => format!("{name}.:{}", self.port),
+            _ => self.destination().to_string(),
+        }
+    }
+
     /// Whether a connection to `other` can end here, as far as is known without a lookup.
     pub fn is_reached_by(&self, other: &Destination) -> bool {
         other.port == Some(self.port)

@@ -4,16 +4,19 @@ mod endpoint;
 mod host;
 mod http;
 mod http_grant;
+mod proxy_settings;
 mod requests;
 mod secrets;
 mod template;
+mod upstream;
 
 pub(crate) use endpoint::{Endpoint, WebOrigin};
 pub(crate) use host::{Destination, Host, LOCALHOST, LOOPBACK, Scope, canonical, is_absolute};
 pub(crate) use http::{HttpRequest, HttpRuling, parse_request};
 pub(crate) use http_grant::HttpGrant;
-pub(crate) use requests::RequestPattern;
+pub(crate) use requests::{RequestPattern, is_ordinary};
 pub(crate) use secrets::{Hidden, Secret};
+pub(crate) use upstream::{ProxyServer, Upstream};
 
 use super::{Decision, Origin, Policy, PolicyError, Resolved, Rule};
 use crate::base::text;

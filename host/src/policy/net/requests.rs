@@ -92,7 +92,7 @@ pub fn ambiguity(path: &str) -> Option<&'static str> {
 }
 
 /// None if an escape is malformed, or if the result is not UTF-8.
-fn decode(segment: &str) -> Option<String> {
+pub fn decode(segment: &str) -> Option<String> {
     let (mut rest, mut plain) = (segment.as_bytes(), Vec::new());
     while let Some(&first) = rest.first() {
         let (byte, length) = if first == b'%' { (escaped_byte(rest)?, 3) } else { (first, 1) };

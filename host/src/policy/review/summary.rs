@@ -84,6 +84,9 @@ impl Policy {
             }
         }
         grants.net.iter().for_each(|grant| listing.add("net", &grant.shown, &grant.origin));
+        if let Some(upstream) = &grants.upstream {
+            upstream.urls().for_each(|url| listing.add("proxy", url, &upstream.origin));
+        }
         for table in &grants.http {
             table.lines().for_each(|line| listing.add("http", line, &table.origin));
         }

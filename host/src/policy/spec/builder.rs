@@ -8,6 +8,7 @@ use super::origin::{Origin, PolicyError, Sources};
 use super::{Comments, Renaming, Spec, Variables};
 use crate::base::wording::Wording;
 use crate::policy::grant::resolve::Input;
+use crate::policy::net::Upstream;
 use crate::policy::path::index::shell_name_of;
 use crate::policy::{
     Access, Expectation, Limits, Policy, PrivateView, Request, Resolved, RunRule, Verdict,
@@ -24,6 +25,7 @@ pub struct PolicyBuilder {
     spec: Spec,
     descriptors: BTreeMap<u32, OwnedFd>,
     limit_changes: Vec<LimitChange>,
+    upstream_proxy: Option<String>,
     wording: Wording,
 }
 
@@ -115,6 +117,14 @@ impl PolicyBuilder {
     /// Grants HTTP requests to one origin. The first rule that allows a request applies.
     pub fn http(mut self, rule: super::http_rule::HttpRule) -> Self {
         self.spec.http.push(rule.0);
+        self
+    }
+
+    /// Makes granted connections through the HTTP proxy at `url`, except to the hosts in this
+    /// process's `no_proxy`. The word `env` takes the proxy from `https_proxy` and `http_proxy`.
+    /// This is a setting of the machine, so no policy file has it.
+    pub fn upstream_proxy(mut self, url: impl Into<String>) -> Self {
+        self.upstream_proxy = Some(url.into());
         self
     }
 
@@ -267,6 +277,10 @@ impl PolicyBuilder {
         }
         resolved.add(&own, self.descriptors)?;
         resolved.files = files.iter().map(|(_, path)| path.clone()).collect();
+        if let Some(setting) = &self.upstream_proxy {
+            let origin = Sources::Code(self.wording).origin(&().into(), "upstream-proxy", "");
+            resolved.upstream = Some(Upstream::new(setting, origin, &mut resolved.secrets)?.into());
+        }
         for change in self.limit_changes {
             change(&mut resolved.limits);
         }

@@ -3,6 +3,7 @@
 
 mod baselines;
 mod command;
+mod downloads;
 mod files;
 mod generating;
 mod growth;
@@ -43,6 +44,9 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("sandbox_vs_guest", Some(1.0), spawning::sandbox_vs_guest),
     ("pipe_vs_native", Some(0.9), spawning::pipe_vs_native),
     ("watching", Some(0.33), watching::watching),
+    ("tunnel_vs_direct", Some(0.7), downloads::tunnel_vs_direct),
+    ("http_table_vs_direct", Some(0.4), downloads::http_table_vs_direct),
+    ("socket_vs_direct", None, downloads::socket_vs_direct),
     ("blob_sharing", Some(7.0), loading::blob_sharing),
     ("channel_vs_crossbeam", Some(1.0), |_| teams::channel_vs_crossbeam(64)),
     #[cfg(feature = "mpi")]

@@ -12,6 +12,7 @@ mod proxy;
 mod secrets;
 pub mod server;
 mod tools;
+mod upstream;
 mod verdicts;
 
 use std::process::Command;

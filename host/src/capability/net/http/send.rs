@@ -30,17 +30,17 @@ pub(super) async fn send(
     let origin = http::origin_of(request.uri()).or(Err(Error::HttpRequestUriInvalid))?;
     let connecting = async {
         let route = dialer.clear(origin, &mut request).await?.prepare(&mut request);
-        dialer.open(&route).await
+        Ok((dialer.open(&route).await?, route))
     };
-    let server = match timeout(options.connect_timeout.unwrap_or(DEFAULT_TIMEOUT), connecting).await
-    {
-        Ok(Ok(server)) => server,
-        Ok(Err(denial @ DialError::Forbidden(_))) => {
-            return Ok((forbidden(&denial), Box::new(async { Ok(()) })));
-        }
-        Ok(Err(error)) => return Err(error_code(error)),
-        Err(_elapsed) => return Err(Error::ConnectionTimeout),
-    };
+    let (server, route) =
+        match timeout(options.connect_timeout.unwrap_or(DEFAULT_TIMEOUT), connecting).await {
+            Ok(Ok(connected)) => connected,
+            Ok(Err(denial @ DialError::Forbidden(_))) => {
+                return Ok((forbidden(&denial), Box::new(async { Ok(()) })));
+            }
+            Ok(Err(error)) => return Err(error_code(error)),
+            Err(_elapsed) => return Err(Error::ConnectionTimeout),
+        };
     let (mut sender, connection) =
         http::client().max_buf_size(CHUNK_BYTES).handshake(TokioIo::new(server.stream)).await?;
 
@@ -53,6 +53,7 @@ pub(super) async fn send(
         answer.as_mut().poll(cx)
     });
     let response = answer.await.or(Err(Error::ConnectionReadTimeout))??;
+    route.check_answer(response.status()).map_err(error_code)?;
 
     let charge = Arc::new(charge);
     let patience = options.between_bytes_timeout.unwrap_or(DEFAULT_TIMEOUT);
@@ -91,6 +92,7 @@ fn error_code(error: DialError) -> Error {
             _ => Error::DestinationUnavailable,
         },
         DialError::Certificate(_) => Error::TlsCertificateError,
+        DialError::Upstream(_) => Error::DestinationUnavailable,
         DialError::Tls(_) => Error::TlsProtocolError,
     }
 }
