@@ -101,10 +101,17 @@ impl Parent {
         if !policy.excludes_all_of(&self.gate().policy()) {
             fail!(Denied, "an approval added an exclusion while the program was being started");
         }
-        let policy = &policy.with_matches_excluded()?;
-        jails.get(policy, rule, |previous| {
-            let extras = extras::for_jail(&self.0.settings, policy, rule)?;
-            self.children().0.launcher.prepare_jail(policy, rule, extras, previous)
+        let mut get = |policy: &Policy| {
+            jails.get(policy, rule, |previous| {
+                let extras = extras::for_jail(&self.0.settings, policy, rule)?;
+                self.children().0.launcher.prepare_jail(policy, rule, extras, previous)
+            })
+        };
+        let searched = policy.with_matches_excluded()?;
+        get(&searched).or_else(|error| match policy.with_matches_excluded()? {
+            // A match of a pattern went away before it could be covered.
+            again if !again.is_same(&searched) => get(&again),
+            _ => Err(error),
         })
     }
 

@@ -23,9 +23,10 @@ impl Policy {
 
     fn allows_call(&self, name: &str) -> Result<bool> {
         let Ok(call) = name.parse::<syscalls::Sysno>() else { return Ok(false) };
-        let launcher = Launcher::default();
+        let (launcher, policy) = (Launcher::default(), self.with_matches_excluded()?);
         let allows = |rule: Rule| {
-            let prepared = launcher.prepare_jail(self, &Arc::new(rule), Extras::default(), None)?;
+            let prepared =
+                launcher.prepare_jail(&policy, &Arc::new(rule), Extras::default(), None)?;
             let filter = prepared.jail.profile.clone().map(Filter::new);
             Ok(filter.is_none_or(|filter| filter.always_allows(call.id().into())))
         };

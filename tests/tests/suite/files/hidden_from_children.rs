@@ -56,6 +56,24 @@ fn each_child_is_kept_from_what_matches_when_it_starts() {
 }
 
 #[test]
+fn a_lasting_sandbox_follows_the_matches_and_keeps_its_temporary_files() {
+    let dir = Dir::new();
+    dir.file("p.toml", "version = 1\nread = ['.']\nhide = ['*.key']").file("first.key", "secret");
+    let sandbox = lockgate::Sandbox::new(&Policy::from_file(dir.path("p.toml")).unwrap()).unwrap();
+    let printed = |line: &str| {
+        let line = format!("cd {}; {line}", dir.path("").display());
+        String::from_utf8(sandbox.command("bash").args(["-c", &line]).output().unwrap().stdout)
+            .unwrap()
+    };
+    assert_eq!(printed("printf kept > $TMPDIR/t; cat first.key"), "");
+    dir.file("sub/late.key", "secret").file("sub/plain", "plain");
+    assert_eq!(printed("cat $TMPDIR/t first.key sub/*"), "keptplain");
+    // An editor saves one match, and another goes.
+    dir.bash("echo secret > t; mv t sub/late.key; rm first.key").ok();
+    assert_eq!(printed("cat $TMPDIR/t sub/*"), "keptplain");
+}
+
+#[test]
 fn a_folder_that_cannot_be_searched_is_hidden_whole() {
     for dir in Dir::for_each_user() {
         dir.file("closed/a.key", "secret").bash("chmod 100 closed").ok();
