@@ -10,7 +10,7 @@ use crate::base::lock::lock;
 use crate::base::quota::Charge;
 use crate::base::status::ExitStatus;
 use crate::base::usage::Usage;
-use crate::gate::{AuditEventKind, Auditor};
+use crate::gate::Auditor;
 use crate::policy::Request;
 use crate::process::{PreparedJail, Process, TotalLimit};
 use crate::wait;
@@ -78,13 +78,7 @@ impl Started {
             let pid = self.process.pid();
             let shown = || status.map_or("status lost".into(), |status| status.to_string());
             tracing::debug!("closed child {pid}: {}", shown());
-            let request = || self.request.clone();
-            // The auditor has told its observers of a failure, and nothing is left to deny.
-            let _ = self.auditor.record(|| AuditEventKind::ChildEnd {
-                request: request(),
-                pid,
-                status,
-            });
+            self.auditor.record_child_end(&self.request, pid, status);
         });
     }
 }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use std::{fmt, io};
 
 use super::event::{AuditEvent, AuditEventKind, Child};
+use crate::base::status::ExitStatus;
 use crate::base::text;
 use crate::policy::{Decision, Operation, Request};
 
@@ -53,15 +54,15 @@ impl Auditor {
         self.send(&AuditEvent { child, operation, ..self.event(kind) })
     }
 
-    /// Records what has already happened. Nothing is left to refuse, so a failure is a gap.
-    pub fn record(&self, kind: impl FnOnce() -> AuditEventKind) -> io::Result<()> {
+    /// Nothing is left to refuse once a child has ended, so a failure to record that is a gap.
+    pub fn record_child_end(&self, request: &Request, pid: u32, status: Option<ExitStatus>) {
         if self.observers.is_empty() {
-            return Ok(());
+            return;
         }
-        let sent = self.send(&self.event(kind()));
-        sent.inspect_err(|error| {
-            self.record_gap(format_args!("cannot record a child's end: {error}"))
-        })
+        let kind = AuditEventKind::ChildEnd { request: request.clone(), pid, status };
+        if let Err(error) = self.send(&self.event(kind)) {
+            self.record_gap(format_args!("cannot record a child's end: {error}"));
+        }
     }
 
     /// Tells every observer that the events are incomplete.

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod composer;
+mod exclusions;
 mod grants;
 mod guest;
 mod http;
@@ -15,7 +16,7 @@ use super::trace::Record;
 use crate::policy::spec::{Comments, Spec};
 use crate::policy::{Authority, Policy, RuleId};
 use composer::Composer;
-pub(super) use settings::add_patterns;
+pub(super) use exclusions::add_patterns;
 
 /// What a run under the policy `given` recorded, and how it ended.
 pub(super) struct Observed<'a> {

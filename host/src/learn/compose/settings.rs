@@ -1,12 +1,11 @@
 //! Settings whose use cannot be seen, and those that only restrict. They are carried over as given.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use super::composer::Composer;
-use crate::base::text;
 use crate::policy::spec::{Spec, Variables};
-use crate::policy::{Access, Policy, PrivateView, real_path};
+use crate::policy::{PrivateView, real_path};
 
 impl Composer<'_> {
     pub fn add_settings(&mut self, spec: &mut Spec) {
@@ -31,17 +30,6 @@ impl Composer<'_> {
             spec.exact_limits.get_or_insert(true.into());
         }
         spec.limits.fill_from(self.given.limits());
-    }
-
-    fn add_exclusions(&mut self, spec: &mut Spec) {
-        for exclusion in self.given.exclusions().iter().filter(|it| it.is_required) {
-            let list = if exclusion.denied == Access::Read {
-                &mut spec.deny_read
-            } else {
-                &mut spec.deny_write
-            };
-            list.push(PathBuf::from(self.paths.spell(&exclusion.real)).into());
-        }
     }
 
     fn add_child_variables(&mut self, spec: &mut Spec) {
@@ -96,24 +84,6 @@ impl Composer<'_> {
         let length = moved.iter().map(|part| part.len() + 1).sum::<usize>();
         (moved.iter().map(PathBuf::from).collect(), value.get(length..).unwrap_or(""))
     }
-}
-
-/// Carries the patterns over to a file in the folder `base`. It fails if they start outside that.
-pub(in crate::learn) fn add_patterns(
-    spec: &mut Spec,
-    base: &Path,
-    given: &Policy,
-) -> io::Result<()> {
-    for hiding in given.hidings() {
-        let Some(folder) = hiding.base.strip_prefix(base).ok().and_then(Path::to_str) else {
-            return Err(io::Error::other(format!(
-                "it cannot hold the patterns that start at {}: put it in that folder, or above",
-                text::path(&hiding.base)
-            )));
-        };
-        spec.hide.extend(hiding.patterns.iter().map(|pattern| pattern.beneath(folder).into()));
-    }
-    Ok(())
 }
 
 /// A value from this process's environment may be a secret, so only its name is written.

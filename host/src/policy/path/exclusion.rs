@@ -81,7 +81,7 @@ impl Exclusion {
     }
 
     /// A mask covers one name, so children can still reach the file by any other that is granted.
-    pub(in crate::policy) fn hard_link_warning(&self) -> Option<String> {
+    pub(crate) fn hard_link_warning(&self) -> Option<String> {
         let stat = fstat(self.held.as_ref()?).ok().filter(|stat| !file_type(stat).is_dir())?;
         (stat.st_nlink > 1).then(|| {
             format!(

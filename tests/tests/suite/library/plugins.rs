@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use lockgate::wasmtime::component::{HasSelf, Val};
 use lockgate::{
-    Approval, CallError, CancelToken, LoadError, Output, Plugin, PluginBuilder, Policy,
-    PolicyBuilder, RunRule, Runtime, wasmtime,
+    CallError, CancelToken, LoadError, Output, Plugin, PluginBuilder, Policy, PolicyBuilder,
+    RunRule, Runtime, wasmtime,
 };
 use lockgate_tests::processes::{sleepers, unique_seconds};
 use lockgate_tests::{Dir, Running, eventually, guest_path, runtime, target_dir};
@@ -23,7 +23,7 @@ const BRIEF: Duration = Duration::from_millis(30);
 
 /// What the plugin has told the application.
 #[derive(Clone, Default)]
-pub struct Notes(Arc<Mutex<Vec<String>>>);
+pub struct Notes(pub Arc<Mutex<Vec<String>>>);
 
 impl UnrulyImports for Notes {
     fn note(&mut self, text: String) -> u32 {
@@ -34,7 +34,7 @@ impl UnrulyImports for Notes {
     }
 }
 
-fn builder(grants: PolicyBuilder) -> PluginBuilder<Unruly, Notes> {
+pub fn builder(grants: PolicyBuilder) -> PluginBuilder<Unruly, Notes> {
     let notes = Notes::default();
     Plugin::builder_with_state(runtime(), &grants.build().unwrap(), move || notes.clone())
         .link(|linker| Unruly::add_to_linker::<_, HasSelf<_>>(linker, |data| data.state_mut()))
@@ -45,7 +45,7 @@ pub fn unruly(grants: PolicyBuilder) -> Plugin<Unruly, Notes> {
     builder(grants).load(guest_path("unruly")).unwrap()
 }
 
-fn words(line: &str) -> Vec<String> {
+pub fn words(line: &str) -> Vec<String> {
     line.split(' ').map(String::from).collect()
 }
 
@@ -138,63 +138,6 @@ fn host_functions_get_the_applications_state() {
     assert_eq!(perform(&mut plugin, "note b"), Ok(Ok("2".into())));
     let notes = plugin.call(|_, store| Ok(store.data().state().clone())).unwrap();
     assert_eq!(*notes.0.lock().unwrap(), ["a", "b"]);
-}
-
-#[test]
-fn an_approval_attaches_grants_once_or_for_the_plugins_life() {
-    let dir = Dir::new();
-    let script = dir.file("b.py", "pass").path("b.py");
-    let cat = format!("run cat {}", script.display());
-    let questions = |answer: fn(Policy) -> Approval| {
-        let asked = Notes::default();
-        let (own, grants) =
-            (asked.clone(), Policy::builder().read(&script).run(RunRule::new("cat")));
-        let grants = grants.build().unwrap();
-        let plugin = builder(Policy::builder()).approve_with(move |request| {
-            own.clone().note(request.to_string());
-            let approval = answer(grants.clone());
-            async {
-                tokio::time::sleep(Duration::from_millis(1)).await;
-                approval
-            }
-        });
-        let mut plugin = plugin.load(guest_path("unruly")).unwrap();
-        for _ in 0..2 {
-            assert_eq!(perform(&mut plugin, &cat), Ok(Ok("pass".into())));
-            assert_eq!(perform(&mut plugin, &cat), Ok(Ok("pass".into())));
-            assert!(perform(&mut plugin, "panic").is_err());
-        }
-        asked.0.lock().unwrap().len()
-    };
-    assert_eq!([questions(Approval::Once), questions(Approval::Always)], [4, 1]);
-
-    let mut bare =
-        builder(Policy::builder()).approve(async |_| true).load(guest_path("unruly")).unwrap();
-    assert_ne!(perform(&mut bare, &cat), Ok(Ok("pass".into())));
-}
-
-#[test]
-fn a_prompt_that_is_cancelled_is_audited() {
-    let (events, token) = (Notes::default(), CancelToken::new());
-    let (own_events, own_token) = (events.clone(), token.clone());
-    let plugin = builder(Policy::builder())
-        .approve(move |_| {
-            own_token.cancel();
-            std::future::pending()
-        })
-        .audit(move |event| {
-            own_events.clone().note(event.to_json().to_string());
-            Ok(())
-        });
-    let mut plugin = plugin.load(guest_path("unruly")).unwrap();
-    let call = plugin.next_call().cancel_token(&token);
-    let result = call.call(|unruly, store| unruly.call_perform(store, &words("run true")));
-    assert_eq!(result, Err(CallError::Cancelled));
-    let events = events.0.lock().unwrap();
-    assert!(
-        matches!(&events[..], [only] if only.contains("cancelled") && only.contains("deny")),
-        "{events:?}"
-    );
 }
 
 #[test]

@@ -2,14 +2,16 @@
 
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use lockgate::{
-    Approval, CancelToken, Outcome, Output, Policy, PolicyBuilder, PolicyDraft, Request, Run,
+    Approval, CallError, CancelToken, Output, Policy, PolicyBuilder, PolicyDraft, Request, Run,
     RunRule, Trace,
 };
-use lockgate_tests::{Dir, guest};
+use lockgate_tests::{Dir, guest, guest_path};
 
 use super::{learned, project};
+use crate::library::plugins::{Notes, UnrulyImports, builder, perform, words};
 
 fn nothing() -> Policy {
     Policy::builder().build().unwrap()
@@ -143,20 +145,56 @@ fn an_exclusion_that_comes_with_a_later_stage_holds_for_the_earlier_ones() {
 }
 
 #[test]
-fn a_question_that_is_cancelled_is_audited_as_denied() {
-    let (events, token) = (Arc::new(Mutex::new(Vec::new())), CancelToken::new());
+fn an_approval_attaches_grants_once_or_for_the_plugins_life() {
+    let dir = Dir::new();
+    let script = dir.file("b.py", "pass").path("b.py");
+    let cat = format!("run cat {}", script.display());
+    let questions = |answer: fn(Policy) -> Approval| {
+        let asked = Notes::default();
+        let (own, grants) =
+            (asked.clone(), Policy::builder().read(&script).run(RunRule::new("cat")));
+        let grants = grants.build().unwrap();
+        let plugin = builder(Policy::builder()).approve_with(move |request| {
+            own.clone().note(request.to_string());
+            let approval = answer(grants.clone());
+            async {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                approval
+            }
+        });
+        let mut plugin = plugin.load(guest_path("unruly")).unwrap();
+        for _ in 0..2 {
+            assert_eq!(perform(&mut plugin, &cat), Ok(Ok("pass".into())));
+            assert_eq!(perform(&mut plugin, &cat), Ok(Ok("pass".into())));
+            assert!(perform(&mut plugin, "panic").is_err());
+        }
+        asked.0.lock().unwrap().len()
+    };
+    assert_eq!([questions(Approval::Once), questions(Approval::Always)], [4, 1]);
+
+    let mut bare =
+        builder(Policy::builder()).approve(async |_| true).load(guest_path("unruly")).unwrap();
+    assert_ne!(perform(&mut bare, &cat), Ok(Ok("pass".into())));
+}
+
+#[test]
+fn a_prompt_that_is_cancelled_is_audited() {
+    let (events, token) = (Notes::default(), CancelToken::new());
     let (own_events, own_token) = (events.clone(), token.clone());
-    let run = Run::new(&guest("probe"), &nothing()).args(["run", "true"]).cancel_token(&token);
-    let run = run.approve(move |_| {
-        own_token.cancel();
-        std::future::pending()
-    });
-    let run = run.audit(move |event| {
-        own_events.lock().unwrap().push(event.to_json());
-        Ok(())
-    });
-    assert_eq!(run.run().unwrap().outcome, Outcome::Cancelled);
-    let events = events.lock().unwrap();
+    let plugin = builder(Policy::builder())
+        .approve(move |_| {
+            own_token.cancel();
+            std::future::pending()
+        })
+        .audit(move |event| {
+            own_events.clone().note(event.to_json().to_string());
+            Ok(())
+        });
+    let mut plugin = plugin.load(guest_path("unruly")).unwrap();
+    let call = plugin.next_call().cancel_token(&token);
+    let result = call.call(|unruly, store| unruly.call_perform(store, &words("run true")));
+    assert_eq!(result, Err(CallError::Cancelled));
+    let events = events.0.lock().unwrap();
     assert!(
         matches!(&events[..], [only] if only.contains("cancelled") && only.contains("deny")),
         "{events:?}"

@@ -283,3 +283,25 @@ fn a_guest_cannot_pass_its_own_text_off_as_another_runs() {
         assert!(!learned(&dir).contains("cpu-info"), "{forgery}");
     }
 }
+
+#[test]
+fn an_exclusion_that_git_ignores_is_learned_as_a_pattern() {
+    let (as_pattern, as_path) = (r#"hide = ["/.env"]"#, r#"deny-read = [".env"]"#);
+    for (ignored, setup, expected) in [
+        ("out\r\n.env*\r\n", ":", as_pattern),
+        ("out", ":", as_path),
+        (".env*\n!.env", ":", as_path),
+        (".env", "ln .env copy", as_path),
+        (".env", "mv .env real; ln -s real .env", as_path),
+    ] {
+        let dir = project();
+        dir.file(".gitignore", ignored).bash(setup).ok();
+        dir.lockgate("run --allow-write . --deny-read .env --learn p.toml @job write new").ok();
+        assert_eq!(learned(&dir), format!(r#"write = ["."] {expected}"#), "{ignored} {setup}");
+        let replay = || dir.lockgate("run --policy p.toml --fail-on-deny @job read .env");
+        assert_caught(&replay(), "read .env");
+        if expected == as_pattern {
+            dir.bash("rm .env; lockgate run --policy p.toml --fail-on-deny @job write new").ok();
+        }
+    }
+}
