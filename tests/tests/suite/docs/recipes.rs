@@ -17,8 +17,7 @@ fn follow(dir: &Dir, name: &str) -> Ran {
     let page = std::fs::read_to_string(repository().join("docs/exec.md")).unwrap();
     let start = format!("sh\n# {name}\n");
     let recipe = page.split("```").find_map(|block| block.strip_prefix(&start)).unwrap();
-    dir.file("recipe", recipe)
-        .bash("PATH=$(dirname lockgate ):$PATH; . ./recipe")
+    dir.file("recipe", recipe).bash("PATH=$(dirname lockgate ):$PATH; . ./recipe")
 }
 
 #[test]
