@@ -8,6 +8,9 @@ mod fill;
 mod handles;
 mod lent;
 mod lower;
+#[cfg(feature = "wasi3")]
+mod streams;
+mod task;
 mod types;
 mod view;
 
@@ -20,6 +23,9 @@ pub(crate) use fill::{Fill, FillWithin, Filled};
 pub(crate) use handles::Handles;
 pub(crate) use lent::Lent;
 pub(crate) use lower::{FillList, FilledList};
+#[cfg(feature = "wasi3")]
+pub(crate) use streams::{Allowance, ByteSink, ByteSource, Outcome, Reporter};
+pub(crate) use task::Task;
 pub(crate) use types::link as link_types;
 pub(crate) use view::{Common, Has, Setup, View};
 
@@ -60,6 +66,15 @@ pub(crate) fn duration(timeout: Timeout) -> Option<Duration> {
 pub(crate) enum Waiting {
     ParkThread,
     Yield,
+}
+
+/// An interface of WASI 0.3, under the version that wasmtime-wasi gives it. It serves every 0.3 import.
+#[cfg(feature = "wasi3")]
+pub(crate) fn wasi3_interface<'a, T>(
+    linker: &'a mut wasmtime::component::Linker<T>,
+    name: &str,
+) -> wasmtime::Result<wasmtime::component::LinkerInstance<'a, T>> {
+    linker.instance(&format!("{name}@0.3.0"))
 }
 
 /// The trap that ends a cancelled guest.

@@ -16,6 +16,9 @@ use crate::sync::Member;
 use crate::team::Team;
 use crate::wait::CancelToken;
 
+/// Enough for 256 streams that the host relays by itself.
+const MAX_BUFFERED_BYTES: u64 = 16 << 20;
+
 /// One guest's circumstances. Each capability copies what it needs into its own state.
 pub(crate) struct Setup {
     pub gate: Gate,
@@ -40,6 +43,8 @@ pub(crate) struct Common {
     /// moved or reused and so must hold no mapping.
     pub mappings: Option<Mappings>,
     pub usage: Arc<Usage>,
+    /// The bytes that the host holds for WASI 0.3's streams and unfinished calls.
+    pub buffers: Arc<Quota>,
     /// The runtime in which a parked thread waits for WASI's streams. With none, it uses the thread's
     /// own, or else wasmtime-wasi's.
     pub tokio: Option<Handle>,
@@ -53,6 +58,7 @@ pub(crate) struct View<'a, S> {
     pub cancel: &'a CancelToken,
     pub mappings: &'a mut Option<Mappings>,
     pub usage: &'a Arc<Usage>,
+    pub buffers: &'a Arc<Quota>,
     pub tokio: &'a Option<Handle>,
     /// WASI's table, for pollables and streams.
     pub table: &'a mut ResourceTable,
@@ -72,6 +78,7 @@ impl Common {
             cancel: setup.cancel.clone(),
             mappings: None,
             usage: setup.usage.clone(),
+            buffers: Quota::new(MAX_BUFFERED_BYTES),
             tokio: None,
         }
     }
@@ -82,8 +89,8 @@ impl Common {
         state: &'a mut S,
         table: &'a mut ResourceTable,
     ) -> View<'a, S> {
-        let Self { handles, gate, cancel, mappings, usage, tokio } = self;
-        View { state, handles, gate, cancel, mappings, usage, tokio, table }
+        let Self { handles, gate, cancel, mappings, usage, buffers, tokio } = self;
+        View { state, handles, gate, cancel, mappings, usage, buffers, tokio, table }
     }
 }
 
@@ -91,13 +98,13 @@ impl<'a, S> View<'a, S> {
     /// A view to pass on, after which this one can be used again.
     #[inline]
     pub fn reborrow(&mut self) -> View<'_, S> {
-        let Self { state, handles, gate, cancel, mappings, usage, tokio, table } = self;
-        View { state, handles, gate, cancel, mappings, usage, tokio, table }
+        let Self { state, handles, gate, cancel, mappings, usage, buffers, tokio, table } = self;
+        View { state, handles, gate, cancel, mappings, usage, buffers, tokio, table }
     }
 
     #[inline]
     pub fn without_state(self) -> View<'a, ()> {
-        let Self { state: _, handles, gate, cancel, mappings, usage, tokio, table } = self;
+        let Self { state: _, handles, gate, cancel, mappings, usage, buffers, tokio, table } = self;
         // A box of nothing allocates nothing.
         View {
             state: Box::leak(Box::new(())),
@@ -106,6 +113,7 @@ impl<'a, S> View<'a, S> {
             cancel,
             mappings,
             usage,
+            buffers,
             tokio,
             table,
         }

@@ -38,6 +38,7 @@ const NEEDS: &[(&str, Option<&str>, &str)] = &[
     ("wasi:cli/environment@", Some("get-environment"), ENV),
     ("wasi:filesystem/", None, FILES),
     ("wasi:sockets/", None, NET),
+    ("wasi:http/client@", None, NET),
     ("wasi:http/outgoing-handler@", None, NET),
     ("wasi_snapshot_preview1", Some("environ_get"), ENV),
     ("wasi_snapshot_preview1", Some("fd_prestat_get"), FILES),
@@ -49,6 +50,7 @@ const PROVIDED: &[&str] = &[
     "wasi:cli/",
     "wasi:clocks/",
     "wasi:filesystem/",
+    "wasi:http/client@",
     "wasi:http/outgoing-handler@",
     "wasi:http/types@",
     "wasi:io/",
@@ -105,7 +107,9 @@ fn as_json(inspection: &Inspection) -> String {
 }
 
 fn is_provided(import: &Import) -> bool {
-    let is_other_wasi = import.name.starts_with("wasi:") && !import.name.contains("@0.2.");
+    let has_version = |start| import.name.split_once(start).is_some_and(|it| !it.1.contains('-'));
+    let is_known = has_version("@0.2.") || cfg!(feature = "wasi3") && has_version("@0.3.");
+    let is_other_wasi = import.name.starts_with("wasi:") && !is_known;
     !is_other_wasi && PROVIDED.iter().any(|start| import.name.starts_with(start))
 }
 

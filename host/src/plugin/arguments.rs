@@ -61,7 +61,7 @@ fn fits(value: &Val, ty: &Type) -> bool {
         (Val::Result(Err(payload)), Type::Result(result)) => payload_fits(payload, result.err()),
         (Val::Resource(handle), Type::Own(resource)) => handle.owned() && handle.ty() == *resource,
         (Val::Resource(handle), Type::Borrow(resource)) => handle.ty() == *resource,
-        // The remaining types need features that Lockgate's engine does not turn on.
+        // A stream or a future needs the store, and the rest need features that the engine lacks.
         _ => false,
     }
 }

@@ -107,7 +107,7 @@ impl<B, T: Send> PluginBuilder<B, T> {
         let scope = Scope::new(vec![policy.clone()], options, Team::new(1), &in_use)
             .map_err(|error| LoadError::Refused(error.to_string()))?;
 
-        let Code::Component(component) = runtime.fetch_or_compile(bytes, None)? else {
+        let (runtime, Code::Component(component)) = runtime.fetch_or_compile(bytes, None)? else {
             return Err(LoadError::CoreModule);
         };
         let mut linker = linker_for(&component, waiting)?;

@@ -77,7 +77,7 @@ impl<B, T: Send> Plugin<B, T> {
     }
 
     /// Calls an export by its name, such as `check`, or in full `example:lint/rules.check`. Returns
-    /// its result, if it has one.
+    /// its result, if it has one. An async export is waited for.
     pub fn invoke(&mut self, name: &str, args: &[Val]) -> Result<Option<Val>, CallError> {
         self.next_call().invoke(name, args)
     }
@@ -132,6 +132,9 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         self,
         call: impl FnOnce(&B, StoreContextMut<'_, StoreData<T>>) -> wasmtime::Result<R>,
     ) -> Result<R, CallError> {
+        if self.plugin.blueprint.runtime.settings().is_concurrent {
+            return Err(no_blocking_bindings());
+        }
         self.block_on(|exports, store| call(&exports.bindings, store))
     }
 
@@ -152,6 +155,9 @@ impl<B, T: Send> PluginCall<'_, B, T> {
 
     /// See [`Plugin::invoke`].
     pub fn invoke(self, name: &str, args: &[Val]) -> Result<Option<Val>, CallError> {
+        if self.plugin.blueprint.runtime.settings().is_concurrent {
+            return wait::block_on(self.invoke_on_fiber(Waiting::ParkThread, name, args));
+        }
         let (export, mut result) = self.look_up(name, args)?;
         self.block_on(|exports, mut store| {
             let function = exports.function(&mut store, export)?;
@@ -165,13 +171,18 @@ impl<B, T: Send> PluginCall<'_, B, T> {
     }
 
     /// See [`Plugin::invoke_async`].
-    pub async fn invoke_async(
+    pub async fn invoke_async(self, name: &str, args: &[Val]) -> Result<Option<Val>, CallError> {
+        self.invoke_on_fiber(Waiting::Yield, name, args).await
+    }
+
+    async fn invoke_on_fiber(
         mut self,
+        waiting: Waiting,
         name: &str,
         args: &[Val],
     ) -> Result<Option<Val>, CallError> {
         let (export, mut returned) = self.look_up(name, args)?;
-        let mut live = self.begin(Waiting::Yield)?;
+        let mut live = self.begin(waiting)?;
         let (blueprint, stop) = (&*self.plugin.blueprint, live.call_state.stop.clone());
         let work = async {
             let (exports, mut store) = live.instance_async(blueprint).await?;
@@ -273,6 +284,12 @@ async fn drive<R>(
         work.as_mut().poll(cx)
     });
     result.await.unwrap_or_else(|| Err(cancelled()))
+}
+
+#[cold]
+fn no_blocking_bindings() -> CallError {
+    let cause = "Wasmtime has no blocking bindings for WASI 0.3: use `invoke`, or `call_async`";
+    CallError::Invalid(cause.into())
 }
 
 #[cold]

@@ -37,7 +37,7 @@ impl Stdio {
     }
 }
 
-/// Only WASI 0.3 asks for a tokio stream, and it finds it closed.
+/// Only wasmtime-wasi's own WASI 0.3 asks for a tokio stream, and it finds it closed.
 fn closed_stream() -> Box<tokio::io::DuplexStream> {
     Box::new(tokio::io::duplex(1).0)
 }

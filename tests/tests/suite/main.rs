@@ -9,3 +9,4 @@ mod library;
 mod network;
 mod prove;
 mod teams;
+mod wasi3;

@@ -5,8 +5,8 @@ use std::path::Path;
 use rustix::io::Errno;
 use wasmtime::component::{Linker, Resource, ResourceTableError, ResourceType};
 use wasmtime_wasi::p2::bindings::filesystem::types::{
-    Advice, DescriptorFlags, DescriptorStat, DirectoryEntry, ErrorCode, MetadataHashValue,
-    NewTimestamp, OpenFlags, PathFlags,
+    Advice, DescriptorFlags, DescriptorStat, DescriptorType, DirectoryEntry, ErrorCode,
+    MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
 };
 
 use super::convert::{self, follows};
@@ -92,7 +92,7 @@ pub(super) fn link<T: Has<State>>(
         "write" => write,
         "advise" => advise,
         "set-size" => set_size,
-        "get-type" => |host, (this,): (This,)| Ok(convert::descriptor_type(host.table.get(&this)?.file_type())),
+        "get-type" => get_type,
         "get-flags" => get_flags,
     }
     api.async_with("[method]descriptor.is-same-object", is_same_object, |same| {
@@ -108,7 +108,7 @@ pub(super) fn link<T: Has<State>>(
     )
 }
 
-fn drop_of<T: Has<State>, R: 'static>(
+pub(super) fn drop_of<T: Has<State>, R: 'static>(
     mut store: wasmtime::StoreContextMut<'_, T>,
     rep: u32,
 ) -> wasmtime::Result<()> {
@@ -117,7 +117,7 @@ fn drop_of<T: Has<State>, R: 'static>(
 }
 
 /// The root stands for every path. Each folder is there by name too, for guests that look for it.
-fn preopens(host: Host<'_>, (): ()) -> wasmtime::Result<Vec<(This, String)>> {
+pub(super) fn preopens(host: Host<'_>, (): ()) -> wasmtime::Result<Vec<(This, String)>> {
     let policy = host.gate.policy();
     let mut names = Vec::from_iter(policy.folders().flat_map(|(grant, _)| grant.wasi_names()));
     if !names.iter().any(|name| name == "/" || name == ".") {
@@ -151,14 +151,20 @@ async fn read_directory(host: Host<'_>, (this,): (This,)) -> Reply<Resource<List
     Ok(host.table.push(listing)?)
 }
 
-/// WASI's strings cannot hold a name that is not UTF-8, and an error would hide the names after it.
 fn read_entry(host: Host<'_>, (this,): (Resource<Listing>,)) -> Reply<Option<DirectoryEntry>> {
-    let listing = host.table.get_mut(&this)?;
+    Ok(next_entry(host.state, host.table.get_mut(&this)?)?)
+}
+
+/// WASI's strings cannot hold a name that is not UTF-8, and an error would hide the names after it.
+pub(super) fn next_entry(
+    state: &mut State,
+    listing: &mut Listing,
+) -> Result<Option<DirectoryEntry>, Errno> {
     while let Some(entry) = listing.next_entry()? {
         let type_ = convert::descriptor_type(entry.file_type);
         match String::from_utf8(entry.name.into()) {
             Ok(name) => return Ok(Some(DirectoryEntry { type_, name })),
-            Err(_) if std::mem::replace(&mut host.state.has_skipped_a_name, true) => {}
+            Err(_) if std::mem::replace(&mut state.has_skipped_a_name, true) => {}
             Err(_) => tracing::warn!(
                 "listings leave out names that are not UTF-8, such as one in {}",
                 text::path(listing.real_path())
@@ -181,10 +187,7 @@ async fn stat_at(
 }
 
 async fn metadata_hash(host: Host<'_>, (this,): (This,)) -> Reply<MetadataHashValue> {
-    Ok(convert::metadata_hash(match host.table.get(&this)? {
-        Descriptor::File(file) => file.opened_as,
-        folder => host.state.files.stat(folder).await?,
-    }))
+    Ok(convert::metadata_hash(host.state.files.identify(host.table.get(&this)?).await?))
 }
 
 async fn metadata_hash_at(
@@ -195,10 +198,8 @@ async fn metadata_hash_at(
     Ok(convert::metadata_hash(metadata))
 }
 
-async fn is_same_object(mut host: Host<'_>, (this, other): (This, This)) -> Reply<bool> {
-    let a = metadata_hash(host.reborrow(), (this,)).await?;
-    let b = metadata_hash(host, (other,)).await?;
-    Ok((a.lower, a.upper) == (b.lower, b.upper))
+async fn is_same_object(host: Host<'_>, (this, other): (This, This)) -> Reply<bool> {
+    Ok(host.state.files.is_same(host.table.get(&this)?, host.table.get(&other)?).await?)
 }
 
 async fn readlink_at(host: Host<'_>, (this, path): (This, String)) -> Reply<String> {
@@ -268,16 +269,23 @@ fn write(host: Host<'_>, (this, bytes, offset): (This, Vec<u8>, u64)) -> Reply<u
     Ok(host.table.get(&this)?.file()?.write_at(&bytes, Some(offset))? as u64)
 }
 
-fn set_size(host: Host<'_>, (this, size): (This, u64)) -> Reply<()> {
+pub(super) fn set_size(host: Host<'_>, (this, size): (This, u64)) -> Reply<()> {
     Ok(host.table.get(&this)?.file()?.set_size(size)?)
 }
 
-fn advise(host: Host<'_>, (this, offset, length, advice): (This, u64, u64, Advice)) -> Reply<()> {
+pub(super) fn advise(
+    host: Host<'_>,
+    (this, offset, length, advice): (This, u64, u64, Advice),
+) -> Reply<()> {
     Ok(host.table.get(&this)?.file()?.advise(offset, length, convert::advice(advice))?)
 }
 
+pub(super) fn get_type(host: Host<'_>, (this,): (This,)) -> Reply<DescriptorType> {
+    Ok(convert::descriptor_type(host.table.get(&this)?.file_type()))
+}
+
 /// A folder claims to be writable, because each change beneath it is decided when it is tried.
-fn get_flags(host: Host<'_>, (this,): (This,)) -> Reply<DescriptorFlags> {
+pub(super) fn get_flags(host: Host<'_>, (this,): (This,)) -> Reply<DescriptorFlags> {
     let flag = |is_set: bool, flag| if is_set { flag } else { DescriptorFlags::empty() };
     Ok(match host.table.get(&this)?.file() {
         Ok(file) => {

@@ -115,6 +115,19 @@ impl Files {
         }
     }
 
+    /// For telling files apart, which needs no fresh look at an open one.
+    pub async fn identify(&self, descriptor: &Descriptor) -> Result<Metadata> {
+        match descriptor {
+            Descriptor::File(file) => Ok(file.opened_as),
+            folder => self.stat(folder).await,
+        }
+    }
+
+    pub async fn is_same(&self, one: &Descriptor, other: &Descriptor) -> Result<bool> {
+        let (one, other) = (self.identify(one).await?, self.identify(other).await?);
+        Ok((one.device, one.inode) == (other.device, other.inode))
+    }
+
     pub async fn set_times(&self, descriptor: &Descriptor, times: &Timestamps) -> Result<()> {
         let Some((fd, real)) = descriptor.held() else {
             return self.set_times_at(descriptor.itself(), true, times).await;

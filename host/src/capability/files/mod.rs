@@ -1,7 +1,7 @@
 //! WASI's files, behind the gate.
 //!
 //! [`Files`] and [`Descriptor`] do the work, in Linux's terms. `binding` and `streams` present them
-//! as `wasi:filesystem`, and preview 1 has its own way in.
+//! as `wasi:filesystem` 0.2, `wasi3` as 0.3, and preview 1 has its own way in.
 
 mod binding;
 mod convert;
@@ -11,6 +11,8 @@ mod listing;
 mod paths;
 mod stock;
 mod streams;
+#[cfg(feature = "wasi3")]
+mod wasi3;
 
 use std::sync::{Arc, Weak};
 
@@ -40,6 +42,9 @@ pub(crate) struct State {
     /// The streams that are on files, each at its number in WASI's table.
     cursors: Vec<Weak<streams::Cursor>>,
     has_skipped_a_name: bool,
+    /// By their place in WASI's table, the folders that 0.3 opened without `mutate-directory`.
+    #[cfg(feature = "wasi3")]
+    plain_folders: std::collections::BTreeSet<u32>,
 }
 
 impl Files {
@@ -53,7 +58,13 @@ impl State {
     pub fn new(setup: &Setup) -> Self {
         let budget = setup.team.resources.write_budget.clone();
         let files = Files { gate: setup.gate.clone(), usage: setup.usage.clone(), budget };
-        Self { files, cursors: Vec::new(), has_skipped_a_name: false }
+        Self {
+            files,
+            cursors: Vec::new(),
+            has_skipped_a_name: false,
+            #[cfg(feature = "wasi3")]
+            plain_folders: Default::default(),
+        }
     }
 }
 
@@ -63,6 +74,10 @@ pub(crate) fn link<T: Has<State>>(
     linker: &mut Linker<T>,
     waiting: Waiting,
 ) -> wasmtime::Result<()> {
+    #[cfg(feature = "wasi3")]
+    if linker.engine().get_concurrency_support() {
+        wasi3::link(linker)?;
+    }
     binding::link(linker, waiting)?;
     streams::link(linker, waiting)
 }

@@ -16,7 +16,7 @@ use crate::gate::Passed;
 use crate::policy::{Access, Found, Operation, PathRequest, Place, Start, file_type};
 
 /// Linux's own limit.
-const MAX_PATH: usize = 4096;
+pub(super) const MAX_PATH: usize = 4096;
 
 /// A path, and the descriptor that it starts from.
 #[derive(Clone, Copy)]

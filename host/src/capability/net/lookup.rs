@@ -9,9 +9,9 @@ use wasmtime_wasi::p2::bindings::sockets::ip_name_lookup::{self, ResolveAddressS
 use wasmtime_wasi::p2::bindings::sockets::network::{ErrorCode, IpAddress};
 use wasmtime_wasi::p2::{DynPollable, Network, Pollable, SocketResult, subscribe};
 
-use super::sockets::SocketsView;
-use super::task::Task;
+use super::sockets::{Sockets, SocketsView};
 use crate::base::lock::lock;
+use crate::bind::Task;
 use crate::net::{DialError, LookupError};
 use crate::policy::net::{Host, canonical, is_absolute};
 
@@ -43,8 +43,10 @@ impl Answers {
     }
 }
 
+type Found = Result<std::vec::IntoIter<IpAddr>, ErrorCode>;
+
 /// What WASI's table holds for a `resolve-address-stream`, in place of Wasmtime's own type.
-struct Lookup(Task<Result<std::vec::IntoIter<IpAddr>, ErrorCode>>);
+struct Lookup(Task<Found>);
 
 #[async_trait::async_trait]
 impl Pollable for Lookup {
@@ -59,23 +61,26 @@ impl ip_name_lookup::Host for SocketsView<'_> {
         _: Resource<Network>,
         name: String,
     ) -> SocketResult<Resource<ResolveAddressStream>> {
-        let is_absolute = is_absolute(&name);
-        let task = match Host::parse(&name).or(Err(ErrorCode::InvalidArgument))? {
-            Host::Address(address) => Task::Done(Ok(vec![address].into_iter())),
-            Host::Name(name) => {
-                let charge = self.sockets.lookups.charge(1);
-                let charge = charge.ok_or(ErrorCode::TemporaryResolverFailure)?;
-                let dialer = self.sockets.dialer.clone();
-                let answers = self.sockets.answers.clone();
-                Task::start(async move {
-                    let _charge = charge;
-                    let found = dialer.look_up(&name, is_absolute).await.map_err(error_code)?;
-                    found.iter().for_each(|&address| answers.note(address, &name));
-                    Ok(found.into_iter())
-                })
-            }
+        let lookup = Lookup(self.sockets.look_up(&name)?);
+        Ok(Resource::new_own(self.table.push(lookup)?.rep()))
+    }
+}
+
+impl Sockets {
+    pub fn look_up(&self, name: &str) -> Result<Task<Found>, ErrorCode> {
+        let is_absolute = is_absolute(name);
+        let name = match Host::parse(name).or(Err(ErrorCode::InvalidArgument))? {
+            Host::Address(address) => return Ok(Task::Done(Ok(vec![address].into_iter()))),
+            Host::Name(name) => name,
         };
-        Ok(Resource::new_own(self.table.push(Lookup(task))?.rep()))
+        let charge = self.lookups.charge(1).ok_or(ErrorCode::TemporaryResolverFailure)?;
+        let (dialer, answers) = (self.dialer.clone(), self.answers.clone());
+        Ok(Task::start(async move {
+            let _charge = charge;
+            let found = dialer.look_up(&name, is_absolute).await.map_err(error_code)?;
+            found.iter().for_each(|&address| answers.note(address, &name));
+            Ok(found.into_iter())
+        }))
     }
 }
 

@@ -6,7 +6,8 @@ mod detour;
 mod http;
 mod lookup;
 mod sockets;
-mod task;
+#[cfg(feature = "wasi3")]
+mod wasi3;
 
 use wasmtime::component::Linker;
 
@@ -36,5 +37,9 @@ impl State {
 pub(crate) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
     #[cfg(feature = "http")]
     http::link(linker)?;
+    #[cfg(feature = "wasi3")]
+    if linker.engine().get_concurrency_support() {
+        wasi3::link(linker)?;
+    }
     sockets::link(linker)
 }

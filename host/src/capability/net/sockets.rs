@@ -1,6 +1,6 @@
 //! `wasi:sockets`: outgoing TCP, and nothing else.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -16,21 +16,21 @@ use wasmtime_wasi::sockets::{SocketAddrUse, WasiSockets, WasiSocketsCtx, WasiSoc
 
 use super::State;
 use super::lookup::{Answers, MAX_LOOKUPS};
-use super::task::Task;
-use crate::base::quota::Quota;
-use crate::bind::Has;
+use crate::base::quota::{Charge, Quota};
+use crate::bind::{Has, Task};
 use crate::net::{Detours, Dialer};
 
 /// The name under which wasmtime-wasi defines the interface.
 const TCP_INTERFACE: &str = "wasi:sockets/tcp@0.2.12";
 
 /// Each takes one of the host's descriptors, and kernel buffers that no other limit counts.
-const MAX_SOCKETS: usize = 128;
+const MAX_SOCKETS: u64 = 128;
 
 pub(super) struct Sockets {
     wasi: WasiSocketsCtx,
-    /// The places in WASI's table of the sockets that the guest made. Some may have been dropped.
-    created: BTreeSet<u32>,
+    open: Arc<Quota>,
+    /// The sockets that the guest made, by their places in WASI's table. Some may have been dropped.
+    created: BTreeMap<u32, Arc<Charge>>,
     pub dialer: Dialer,
     pub answers: Arc<Answers>,
     pub detours: Arc<Detours>,
@@ -49,12 +49,25 @@ impl Sockets {
         });
         Self {
             wasi: wasi.build().sockets().clone(),
-            created: BTreeSet::new(),
+            open: Quota::new(MAX_SOCKETS),
+            created: BTreeMap::new(),
             dialer: dialer.clone(),
             answers,
             detours,
             lookups: Quota::new(MAX_LOOKUPS),
         }
+    }
+
+    /// Keeps `charge` for as long as `socket` is in the table.
+    pub fn count<S: 'static>(&mut self, socket: Resource<S>, charge: Charge) -> Resource<S> {
+        self.created.insert(socket.rep(), charge.into());
+        socket
+    }
+
+    /// Whoever holds this keeps the socket counted after the guest has dropped it.
+    #[cfg(feature = "wasi3")]
+    pub fn charge_of(&self, socket: u32) -> Option<Arc<Charge>> {
+        self.created.get(&socket).cloned()
     }
 }
 
@@ -99,7 +112,7 @@ pub(super) fn own_view<T: Has<State>>(data: &mut T) -> SocketsView<'_> {
     SocketsView { sockets, table: host.table }
 }
 
-fn wasi_view<T: Has<State>>(data: &mut T) -> WasiSocketsCtxView<'_> {
+pub(super) fn wasi_view<T: Has<State>>(data: &mut T) -> WasiSocketsCtxView<'_> {
     let SocketsView { sockets, table } = own_view(data);
     WasiSocketsCtxView { ctx: &mut sockets.wasi, table }
 }
@@ -125,6 +138,17 @@ pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()
 }
 
 impl SocketsView<'_> {
+    /// Room for one more socket, of either version of WASI.
+    pub fn reserve(&mut self) -> Option<Charge> {
+        self.sockets.created.retain(|&rep, _| {
+            let entry = self.table.get_any_mut(rep);
+            entry.is_ok_and(|it| {
+                it.is::<TcpSocket>() || it.is::<wasmtime_wasi::sockets::TcpSocket>()
+            })
+        });
+        self.sockets.open.charge(1)
+    }
+
     pub fn wasi(&mut self) -> WasiSocketsCtxView<'_> {
         WasiSocketsCtxView { ctx: &mut self.sockets.wasi, table: self.table }
     }
@@ -132,14 +156,9 @@ impl SocketsView<'_> {
 
 impl tcp_create_socket::Host for SocketsView<'_> {
     fn create_tcp_socket(&mut self, family: IpAddressFamily) -> SocketResult<Resource<TcpSocket>> {
-        let is_open = |&rep: &u32| self.table.get(&Resource::<TcpSocket>::new_borrow(rep)).is_ok();
-        self.sockets.created.retain(is_open);
-        if self.sockets.created.len() >= MAX_SOCKETS {
-            return Err(ErrorCode::NewSocketLimit.into());
-        }
+        let charge = self.reserve().ok_or(ErrorCode::NewSocketLimit)?;
         let socket = self.wasi().create_tcp_socket(family)?;
-        self.sockets.created.insert(socket.rep());
-        Ok(socket)
+        Ok(self.sockets.count(socket, charge))
     }
 }
 

@@ -3,6 +3,8 @@
 mod io;
 mod random;
 mod timers;
+#[cfg(feature = "wasi3")]
+mod wasi3;
 
 use wasmtime::component::{Component, Linker};
 use wasmtime_wasi::WasiView;
@@ -48,6 +50,10 @@ pub(super) fn link_packages<T: LockgateView + WasiView>(
         if is_wanted(prefixes) {
             link(linker, waiting)?;
         }
+    }
+    #[cfg(feature = "wasi3")]
+    if linker.engine().get_concurrency_support() {
+        wasi3::link(linker)?;
     }
     Ok(())
 }

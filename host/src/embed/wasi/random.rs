@@ -16,26 +16,32 @@ const MAX_REQUEST: u64 = 64 << 20;
 /// How much is made between two looks at the cancel token.
 const PIECE: usize = 64 << 10;
 
+pub(super) const FUNCTIONS_FOR_BYTES: [(&str, &str); 2] = [
+    ("wasi:random/random", "get-random-bytes"),
+    ("wasi:random/insecure", "get-insecure-random-bytes"),
+];
+
 pub(super) fn link<T: LockgateView + WasiView>(linker: &mut Linker<T>, _: Waiting) -> Result<()> {
     random::add_to_linker::<T, WasiRandom>(linker, |data| data.ctx().ctx.random())?;
     insecure::add_to_linker::<T, WasiRandom>(linker, |data| data.ctx().ctx.random())?;
     insecure_seed::add_to_linker::<T, WasiRandom>(linker, |data| data.ctx().ctx.random())?;
-    for (interface, function) in
-        [("random", "get-random-bytes"), ("insecure", "get-insecure-random-bytes")]
-    {
-        linker
-            .instance(&format!("wasi:random/{interface}@{WASI_VERSION}"))?
-            .func_wrap(function, bytes)?;
+    for (interface, function) in FUNCTIONS_FOR_BYTES {
+        linker.instance(&format!("{interface}@{WASI_VERSION}"))?.func_wrap(function, bytes)?;
     }
     Ok(())
 }
 
-fn bytes<T: LockgateView>(
+/// The most bytes that one call may bring.
+pub(super) fn limit(data: &mut impl LockgateView) -> u64 {
+    MAX_REQUEST.min(data.lockgate().ctx.common.gate.policy().limits().memory)
+}
+
+pub(super) fn bytes<T: LockgateView>(
     mut store: StoreContextMut<'_, T>,
     (count,): (u64,),
 ) -> Result<(Vec<u8>,)> {
+    let limit = limit(store.data_mut());
     let common = &store.data_mut().lockgate().ctx.common;
-    let limit = MAX_REQUEST.min(common.gate.policy().limits().memory);
     ensure!(
         count <= limit,
         "it asked for {count} random bytes, and may have {} at once",

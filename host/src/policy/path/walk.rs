@@ -190,6 +190,10 @@ impl<'a> Walk<'a> {
         let from = self.done + rest.iter().take_while(|&&byte| byte == b'/').count();
         self.done =
             memchr::memchr(b'/', &self.path[from..]).map_or(self.path.len(), |at| from + at);
+        // Where a link has led outside the grants, the guest's own names find no renamed one.
+        if anchor.is_none() && self.path.len() - from <= self.own_bytes {
+            self.sees_renamed = false;
+        }
         match &self.path[from..self.done] {
             b"" => self.finish_here(anchor.is_some()).map(Some),
             b"." => Ok(None),
@@ -374,7 +378,7 @@ impl<'a> Walk<'a> {
             self.recognise(&stat);
             return Ok(self.excluded().unwrap_or_else(|| self.inside(Found::Held(held, stat))));
         }
-        let is_known = self.leads_to_a_grant() || self.real == self.policy.cwd;
+        let is_known = self.leads_to_a_grant() || self.links == 0 && self.real == self.policy.cwd;
         Ok(if is_known { End::OnTheWay } else { self.outside() })
     }
 

@@ -15,6 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use blake3::Hash;
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
 use wasmtime::Engine;
 
@@ -37,6 +38,7 @@ const ABANDONED_AFTER: Duration = Duration::from_hours(1);
 /// How long another machine may be running the code of an entry that it read over NFS.
 const LONGEST_REMOTE_RUN: Duration = Duration::from_hours(7 * 24);
 
+#[derive(Clone)]
 pub(crate) struct Cache(PathBuf);
 
 /// The place of one file's code, for one engine.
@@ -75,10 +77,9 @@ impl Cache {
         tracing::warn!("not caching compiled code in {}: {error}", text::path(&self.0));
     }
 
-    pub fn entry<'a>(&'a self, engine: &'a Engine, format: Format, wasm: &[u8]) -> Entry<'a> {
+    pub fn entry<'a>(&'a self, engine: &'a Engine, format: Format, hash: Hash) -> Entry<'a> {
         let settings = compatibility_hash(engine);
-        // Every start hashes the whole file, and many CPUs have no instructions for SHA-256.
-        let key = format!("{}-{settings:016x}-sum", blake3::hash(wasm));
+        let key = format!("{hash}-{settings:016x}-sum");
         Entry { cache: self, engine, format, key }
     }
 

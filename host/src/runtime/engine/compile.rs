@@ -1,10 +1,12 @@
 //! From a file to compiled code.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use super::Runtime;
+use super::cache::Entry;
 use super::code::{Code, Format, MAGIC};
 use super::compiler::{Compilation, Task};
 use super::load_error::LoadError;
@@ -14,49 +16,99 @@ const MAX_FILE: u64 = 1 << 30;
 /// Enough of a file that is not WebAssembly to tell what it is instead.
 const HEAD: u64 = 256;
 
+/// A file that is known to be WebAssembly.
+struct Source<'a> {
+    wasm: &'a [u8],
+    format: Format,
+    hash: OnceCell<blake3::Hash>,
+}
+
+impl<'a> Source<'a> {
+    fn new(wasm: &'a [u8]) -> Result<Self, LoadError> {
+        Ok(Self { wasm, format: Format::of(wasm)?, hash: OnceCell::new() })
+    }
+}
+
 impl Runtime {
     /// Compiles `wasm` into the cache, unless it is there.
     pub(crate) fn fill_cache(&self, wasm: &[u8]) -> Result<(), LoadError> {
-        let format = Format::of(wasm)?;
-        let no_cache = || LoadError::NotCached(io::Error::other("there is no usable cache folder"));
-        let entry = self.cache().ok_or_else(no_cache)?.entry(self.engine(), format, wasm);
-        if entry.fetch().is_none() {
-            let image = Compilation::start(self).perform(Task::Compile(format), wasm)?;
-            entry.store(&image).map_err(LoadError::NotCached)?;
+        let source = Source::new(wasm)?;
+        if self.fetch(&source)?.is_some() {
+            return Ok(());
         }
-        Ok(())
+        let no_cache = || LoadError::NotCached(io::Error::other("there is no usable cache folder"));
+        self.on_fitting_engine(|runtime| {
+            let entry = runtime.entry(&source).ok_or_else(no_cache)?;
+            let image = Compilation::start(runtime).perform(Task::Compile(source.format), wasm)?;
+            entry.store(&image).map(drop).map_err(LoadError::NotCached)
+        })
     }
 
+    /// The code, and the runtime whose engine runs it, which need not be this one.
+    ///
     /// Before it compiles anything costly, `check_imports` sees the [imports alone](Self::imports_of).
     pub(crate) fn fetch_or_compile(
         &self,
         wasm: &[u8],
         check_imports: Option<CheckImports>,
-    ) -> Result<Code, LoadError> {
-        let format = Format::of(wasm)?;
-        let cached = self.cache().map(|cache| (cache, cache.entry(self.engine(), format, wasm)));
-        if let Some(code) = cached.as_ref().and_then(|(_, entry)| entry.fetch()) {
-            return Ok(code);
+    ) -> Result<(Self, Code), LoadError> {
+        let source = Source::new(wasm)?;
+        if let Some(cached) = self.fetch(&source)? {
+            return Ok(cached);
         }
-        let compilation = Compilation::start(self);
-        if let Some(check) = check_imports {
-            self.compile_imports(&compilation, wasm)?.as_ref().map_or(Ok(()), check)?;
-        }
-        let image = compilation.perform(Task::Compile(format), wasm)?;
-        drop(compilation);
-        if let Some((cache, entry)) = cached {
-            match entry.store(&image) {
-                Ok(code) => return Ok(code),
-                Err(error) => cache.warn(&error),
-            }
-        }
-        self.load_image(format, &image)
+        self.on_fitting_engine(|it| Ok((it.clone(), it.compile(&source, check_imports)?)))
     }
 
     /// A stand-in for `wasm` that has its imports and none of its functions, so that a linker can
     /// judge it at once. None if there is nothing to judge.
     pub(crate) fn imports_of(&self, wasm: &[u8]) -> Result<Option<Code>, LoadError> {
-        self.compile_imports(&Compilation::start(self), wasm)
+        self.on_fitting_engine(|it| it.compile_imports(&Compilation::start(it), wasm))
+    }
+
+    /// Only a compiler may look at a file's types, so it is the compiler that asks for the other engine.
+    fn on_fitting_engine<R>(
+        &self,
+        attempt: impl Fn(&Self) -> Result<R, LoadError>,
+    ) -> Result<R, LoadError> {
+        match attempt(self) {
+            Err(LoadError::Wasi03) => attempt(self.concurrent()?.ok_or(LoadError::Wasi03)?),
+            result => result,
+        }
+    }
+
+    fn entry(&self, source: &Source<'_>) -> Option<Entry<'_>> {
+        let cache = self.cache()?;
+        // Every start hashes the whole file, and many CPUs have no instructions for SHA-256.
+        let hash = source.hash.get_or_init(|| blake3::hash(source.wasm));
+        Some(cache.entry(self.engine(), source.format, *hash))
+    }
+
+    fn fetch(&self, source: &Source<'_>) -> Result<Option<(Self, Code)>, LoadError> {
+        let fetch = |it: &Self| it.entry(source)?.fetch().map(|code| (it.clone(), code));
+        match fetch(self) {
+            None if source.format == Format::Component => Ok(self.concurrent()?.and_then(fetch)),
+            cached => Ok(cached),
+        }
+    }
+
+    fn compile(
+        &self,
+        source: &Source<'_>,
+        check_imports: Option<CheckImports>,
+    ) -> Result<Code, LoadError> {
+        let compilation = Compilation::start(self);
+        if let Some(check) = check_imports {
+            self.compile_imports(&compilation, source.wasm)?.as_ref().map_or(Ok(()), check)?;
+        }
+        let image = compilation.perform(Task::Compile(source.format), source.wasm)?;
+        drop(compilation);
+        if let Some((cache, entry)) = self.cache().zip(self.entry(source)) {
+            match entry.store(&image) {
+                Ok(code) => return Ok(code),
+                Err(error) => cache.warn(&error),
+            }
+        }
+        self.load_image(source.format, &image)
     }
 
     pub(crate) fn outline_of(&self, wasm: &[u8]) -> Result<Outline, LoadError> {

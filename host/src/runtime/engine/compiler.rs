@@ -11,8 +11,8 @@ use wasmtime::{Engine, OutOfMemory};
 
 use super::code::Format;
 use super::load_error::LoadError;
-use super::outline::Outline;
-use super::{Runtime, compiler_process, recognise};
+use super::outline::{self, Outline};
+use super::{Runtime, compiler_process};
 use crate::base::text;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -31,6 +31,7 @@ pub(super) enum TaskError {
     Invalid(String),
     /// The file is valid WebAssembly, but this engine cannot compile it.
     Unsupported(String),
+    /// The file needs an engine with concurrency support.
     Wasi03,
     OutOfMemory,
     NoThread(String),
@@ -61,9 +62,12 @@ impl Task {
     /// Call it on one of a [`CompilerThreads`].
     pub fn run(self, engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>, TaskError> {
         match self {
-            Self::Compile(format) => {
-                format.compile(engine, wasm).map_err(|error| explain(&error, format, wasm))
+            Self::Compile(Format::Component)
+                if !engine.get_concurrency_support() && outline::needs_concurrency(wasm) =>
+            {
+                Err(TaskError::Wasi03)
             }
+            Self::Compile(format) => format.compile(engine, wasm).map_err(|it| explain(&it, wasm)),
             Self::Outline => {
                 let outline = Outline::of(wasm).map_err(|it| TaskError::Invalid(it.to_string()))?;
                 Ok(serde_json::to_vec(&outline).expect("strings always serialize"))
@@ -72,13 +76,9 @@ impl Task {
     }
 }
 
-fn explain(error: &wasmtime::Error, format: Format, wasm: &[u8]) -> TaskError {
-    // WASI 0.3's async types do not validate here, so its names are all there is to go by.
-    let mut names = memchr::memmem::find_iter(wasm, "wasi:").map(|start| &wasm[start..]);
+fn explain(error: &wasmtime::Error, wasm: &[u8]) -> TaskError {
     if error.is::<OutOfMemory>() {
         TaskError::OutOfMemory
-    } else if format == Format::Component && names.any(recognise::is_wasi_03) {
-        TaskError::Wasi03
     } else if Validator::new_with_features(WasmFeatures::all()).validate_all(wasm).is_ok() {
         TaskError::Unsupported(format!("{error:#}"))
     } else {

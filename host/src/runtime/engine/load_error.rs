@@ -17,7 +17,7 @@ pub enum LoadError {
     Unsupported(String),
     /// It is a core module, and a plugin has to be a component.
     CoreModule,
-    /// It is written against WASI 0.3.
+    /// It needs WASI 0.3, and this build lacks the `wasi3` feature.
     Wasi03,
     /// It does not validate or compile.
     Invalid(String),
@@ -65,6 +65,7 @@ impl LoadError {
 impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const BUILD: &str = "build it with `cargo build --target wasm32-wasip2`";
+        const WASI: &str = if cfg!(feature = "wasi3") { "0.2, WASI 0.3.0" } else { "0.2" };
         match self {
             Self::Read(error) => {
                 let is_path =
@@ -83,14 +84,17 @@ impl fmt::Display for LoadError {
                 "this is a core module, not a component: {BUILD}, or wrap it with `wasm-tools component new --adapt` and the preview 1 adapter"
             ),
             Self::Wasi03 => {
-                write!(f, "this is a WASI 0.3 component, and Lockgate runs WASI 0.2: {BUILD}")
+                write!(
+                    f,
+                    "this is a WASI 0.3 component, and Lockgate was built without its `wasi3` feature"
+                )
             }
             Self::Invalid(cause) => {
                 write!(f, "this file is not valid, so build or download it again: {cause}")
             }
             Self::MissingImport(cause) => write!(
                 f,
-                "{cause}. Lockgate has WASI 0.2 and lockgate:sys 0.1 for components, and WASI preview 1 for modules"
+                "{cause}. Lockgate has WASI {WASI} and lockgate:sys 0.1 for components, and WASI preview 1 for modules"
             ),
             Self::NotACommand => write!(
                 f,

@@ -12,7 +12,7 @@ pub(super) mod recognise;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,8 @@ struct Inner {
     engine: Engine,
     cache: Option<Cache>,
     settings: RuntimeBuilder,
+    /// The same runtime with concurrency support, made for the first guest that needs that.
+    concurrent: OnceLock<Runtime>,
 }
 
 /// Sets up a [`Runtime`].
@@ -57,6 +59,8 @@ pub struct RuntimeBuilder {
     pub(crate) debug: bool,
     pub(crate) memory_reservation: u64,
     pub(crate) exits_after_run: bool,
+    /// Whether guests can have tasks, streams and futures, as in WASI 0.3. That slows every call.
+    pub(crate) is_concurrent: bool,
 }
 
 impl Runtime {
@@ -82,6 +86,7 @@ impl Runtime {
             debug: false,
             memory_reservation: MEMORY_CEILING,
             exits_after_run: false,
+            is_concurrent: false,
         }
     }
 
@@ -117,6 +122,16 @@ impl Runtime {
 
     fn cache(&self) -> Option<&Cache> {
         self.0.cache.as_ref()
+    }
+
+    /// None if this build leaves out WASI 0.3.
+    fn concurrent(&self) -> Result<Option<&Self>, LoadError> {
+        if cfg!(feature = "wasi3") && self.0.concurrent.get().is_none() {
+            let settings = RuntimeBuilder { is_concurrent: true, ..self.settings().clone() };
+            // Another thread may have been quicker, and its runtime is as good.
+            let _ = self.0.concurrent.set(settings.build_with(self.0.cache.clone())?);
+        }
+        Ok(self.0.concurrent.get())
     }
 }
 
@@ -200,11 +215,12 @@ impl RuntimeBuilder {
     }
 
     fn engine_settings(&self) -> EngineSettings {
-        let Self { debug, memory_reservation, .. } = *self;
+        let Self { debug, memory_reservation, is_concurrent, .. } = *self;
         EngineSettings {
             has_interrupt_checks: self.has_interrupt_checks(),
             debug,
             memory_reservation,
+            is_concurrent,
         }
     }
 
@@ -215,10 +231,14 @@ impl RuntimeBuilder {
                 "`max_compile_memory` needs a `compiler_process`".into(),
             ));
         }
+        let cache = self.cache_dir.as_deref().and_then(Cache::open);
+        self.build_with(cache)
+    }
+
+    fn build_with(self, cache: Option<Cache>) -> Result<Runtime, LoadError> {
         let engine = self.engine_settings().engine();
         let engine = engine.map_err(|error| LoadError::Engine(format!("{error:#}")))?;
-        let cache = self.cache_dir.as_deref().and_then(Cache::open);
-        Ok(Runtime(Arc::new(Inner { engine, cache, settings: self })))
+        Ok(Runtime(Arc::new(Inner { engine, cache, settings: self, concurrent: OnceLock::new() })))
     }
 }
 
@@ -228,14 +248,14 @@ struct EngineSettings {
     has_interrupt_checks: bool,
     debug: bool,
     memory_reservation: u64,
+    is_concurrent: bool,
 }
 
 impl EngineSettings {
     fn engine(&self) -> wasmtime::Result<Engine> {
         let mut config = Config::new();
         config.epoch_interruption(self.has_interrupt_checks);
-        // It slows every call, and only WASI 0.3 needs it.
-        config.concurrency_support(false);
+        config.concurrency_support(self.is_concurrent);
         // Mapping relies on this, and on the default allocator, which never reuses a memory.
         config.memory_may_move(false);
         config.wasm_backtrace_max_frames(NonZeroUsize::new(CAPTURED_FRAMES));

@@ -7,6 +7,8 @@ use wasmparser::component_types::{ComponentEntityType, ComponentItem};
 use wasmparser::types::{EntityType, Types};
 use wasmparser::{Parser, Payload, ValidPayload, Validator, WasmFeatures};
 
+use super::recognise::is_wasi_03;
+
 /// A file's imports and exports. The names are the file's own, and so not safe to print.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Outline {
@@ -20,7 +22,11 @@ pub(crate) struct Outline {
 impl Outline {
     /// Validates all of `wasm` but the bodies of its functions.
     pub(super) fn of(wasm: &[u8]) -> wasmparser::Result<Self> {
-        let mut validator = Validator::new_with_features(WasmFeatures::all());
+        Self::within(WasmFeatures::all(), wasm)
+    }
+
+    fn within(features: WasmFeatures, wasm: &[u8]) -> wasmparser::Result<Self> {
+        let mut validator = Validator::new_with_features(features);
         let (mut imports, mut exports) = (Vec::new(), Vec::new());
         let (mut depth, mut outline) = (0, Self::default());
         for payload in Parser::new(0).parse_all(wasm) {
@@ -92,6 +98,14 @@ impl Outline {
             outline.exports.extend(functions.map(|function| (Some(name.into()), function)));
         }
         outline
+    }
+}
+
+/// Whether a component imports from WASI 0.3, or has async functions, streams or futures of its own.
+pub(super) fn needs_concurrency(wasm: &[u8]) -> bool {
+    match Outline::within(WasmFeatures::all() - WasmFeatures::CM_ASYNC, wasm) {
+        Ok(outline) => outline.imports.iter().any(|(name, _)| is_wasi_03(name)),
+        Err(_) => Outline::of(wasm).is_ok(),
     }
 }
 

@@ -79,12 +79,8 @@ pub(crate) fn other_host(module: &Module) -> Option<LoadError> {
     )))
 }
 
-/// Whether `text` starts with a name such as `wasi:cli/run@0.3.0`.
-pub(crate) fn is_wasi_03(text: &[u8]) -> bool {
-    text.strip_prefix(b"wasi:").is_some_and(|rest| {
-        let name = rest
-            .iter()
-            .take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'/');
-        rest[name.count()..].starts_with(b"@0.3.")
-    })
+/// Whether `name` is one such as `wasi:cli/run@0.3.0`. A release candidate's is not.
+pub(crate) fn is_wasi_03(name: &str) -> bool {
+    let patch = name.strip_prefix("wasi:").and_then(|rest| rest.split_once("@0.3."));
+    patch.is_some_and(|(_, patch)| patch.parse::<u64>().is_ok())
 }

@@ -60,14 +60,17 @@ impl Runtime {
 }
 
 fn check_is_program(outline: &Outline) -> Result<(), LoadError> {
-    let mut problem = LoadError::NotACommand;
     for (interface, name) in &outline.exports {
         match (interface, name.as_str()) {
             (None, "_start") => return Ok(()),
             (Some(interface), "run") if interface.starts_with("wasi:cli/run@0.2.") => return Ok(()),
-            (Some(interface), _) if is_wasi_03(interface.as_bytes()) => problem = LoadError::Wasi03,
+            (Some(interface), "run")
+                if interface.starts_with("wasi:cli/run@") && is_wasi_03(interface) =>
+            {
+                return cfg!(feature = "wasi3").then_some(()).ok_or(LoadError::Wasi03);
+            }
             _ => {}
         }
     }
-    Err(problem)
+    Err(LoadError::NotACommand)
 }

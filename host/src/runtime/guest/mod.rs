@@ -69,9 +69,9 @@ impl Runtime {
     }
 
     fn link(&self, name: &str, wasm: &[u8], call: Option<&str>) -> Result<Guest, LoadError> {
-        let code = self.fetch_or_compile(wasm, Some(Program::check_imports))?;
+        let (runtime, code) = self.fetch_or_compile(wasm, Some(Program::check_imports))?;
         let program = Program::link(&code, call)?;
         let path_style = PathStyle::of(wasm);
-        Ok(Guest { runtime: self.clone(), code, program, path_style, name: name.into() })
+        Ok(Guest { runtime, code, program, path_style, name: name.into() })
     }
 }

@@ -10,7 +10,7 @@ use crate::embed::{LockgateCtx, link_imports};
 use crate::preview1::{self, PathStyle, Preview1};
 use crate::runtime::engine::code::Code;
 use crate::runtime::engine::load_error::LoadError;
-use crate::runtime::engine::recognise::{self, is_wasi_03};
+use crate::runtime::engine::recognise;
 use crate::runtime::store::StoreData;
 
 /// Only a module has the state of preview 1.
@@ -19,6 +19,8 @@ pub(crate) type WorkerData = StoreData<Option<Preview1>>;
 #[derive(Clone)]
 pub(crate) enum Program {
     Command(CommandPre<WorkerData>),
+    #[cfg(feature = "wasi3")]
+    AsyncCommand(wasmtime_wasi::p3::bindings::CommandPre<WorkerData>),
     Export(component::InstancePre<WorkerData>, ComponentCall),
     Module(wasmtime::InstancePre<WorkerData>, ModuleCall),
 }
@@ -42,12 +44,17 @@ impl Program {
 
     fn from_component(component: &Component, call: Option<&str>) -> Result<Self, LoadError> {
         let linked = link_for_worker(component)?;
-        match call {
-            Some(call) => Ok(Self::Export(linked, ComponentCall::parse(component, call)?)),
-            None => CommandPre::new(linked)
-                .map(Self::Command)
-                .map_err(|_| unless_wasi_03(component, LoadError::NotACommand)),
+        if let Some(call) = call {
+            return Ok(Self::Export(linked, ComponentCall::parse(component, call)?));
         }
+        // A component that has both commands was built for 0.3 by a toolchain that adds the other.
+        #[cfg(feature = "wasi3")]
+        if component.engine().get_concurrency_support()
+            && let Ok(command) = wasmtime_wasi::p3::bindings::CommandPre::new(linked.clone())
+        {
+            return Ok(Self::AsyncCommand(command));
+        }
+        CommandPre::new(linked).map(Self::Command).or(Err(LoadError::NotACommand))
     }
 
     fn from_module(module: &Module, call: Option<&str>) -> Result<Self, LoadError> {
@@ -79,6 +86,15 @@ impl Program {
                 let command = linked.instantiate_async(&mut *store).await?;
                 *has_started = true;
                 return Ok(command.wasi_cli_run().call_run(store).await?.is_err().into());
+            }
+            #[cfg(feature = "wasi3")]
+            Self::AsyncCommand(linked) => {
+                let command = linked.instantiate_async(&mut *store).await?;
+                *has_started = true;
+                // Unlike `run_concurrent`, this traps once no task can ever go on.
+                let run = command.wasi_cli_run().func_run();
+                let call = crate::wait::on(|| "its async calls".into(), run.call_async(store, ()));
+                return Ok(call.await?.0.is_err().into());
             }
             Self::Export(linked, call) => {
                 let instance = linked.instantiate_async(&mut *store).await?;
@@ -140,12 +156,5 @@ pub(crate) fn link_component<T>(
     linker: &component::Linker<T>,
     component: &Component,
 ) -> Result<component::InstancePre<T>, LoadError> {
-    let linked = linker.instantiate_pre(component);
-    linked.map_err(|error| unless_wasi_03(component, LoadError::unlinked(&error)))
-}
-
-fn unless_wasi_03(component: &Component, otherwise: LoadError) -> LoadError {
-    let (engine, ty) = (component.engine(), component.component_type());
-    let mut names = ty.imports(engine).chain(ty.exports(engine)).map(|(name, _)| name);
-    if names.any(|name| is_wasi_03(name.as_bytes())) { LoadError::Wasi03 } else { otherwise }
+    linker.instantiate_pre(component).map_err(|error| LoadError::unlinked(&error))
 }

@@ -17,6 +17,10 @@ use crate::memory::{Alarm, Mappings};
 use crate::runtime::engine::Runtime;
 use limiter::Limiter;
 
+/// What a stream or a future takes in Wasmtime's table of tasks, streams and futures.
+#[cfg(feature = "wasi3")]
+const ENTRIES_PER_STREAM: usize = 3;
+
 /// The data of a [`Plugin`](crate::Plugin)'s store: Lockgate's and WASI's state, and a `T` of yours.
 ///
 /// For resources of your own, use the table that [`WasiView`] gives. The `handles` limit covers it.
@@ -105,6 +109,10 @@ impl<T: Send> GuestStore<T> {
         store.limiter(|data| &mut data.limiter);
         store
             .set_max_component_handles(store.max_component_handles() + 2 * limits.handles as usize);
+        #[cfg(feature = "wasi3")]
+        if let Some(tasks) = store.concurrent_resource_table() {
+            tasks.set_max_capacity(ENTRIES_PER_STREAM * limits.handles as usize);
+        }
         // Wasmtime copies a call's arguments, and a list can name the same bytes many times over.
         store.set_hostcall_fuel(store.hostcall_fuel().min(limits.memory as usize));
         store.set_epoch_deadline(1);

@@ -1,5 +1,7 @@
-//! Makes one file call for each line of its input, and prints the result or the error's name. It is
-//! built natively too, so that what Linux answers can be compared with what Lockgate does.
+// Makes one file call for each line of its input, and prints the result or the error's name. It is
+// built natively too, so that what Linux answers can be compared with what Lockgate does.
+//
+// `file_calls_p3` includes this file, which therefore cannot have a doc comment of its own.
 
 use std::fs::{self, File, FileTimes, Metadata};
 use std::io::{self, Read, Result, Seek, SeekFrom, Write};

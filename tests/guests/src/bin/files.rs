@@ -1,5 +1,7 @@
-//! Ordinary `std::fs` calls, spelled out by its arguments and separated by `then`. It prints a line for
-//! each, and goes on after an error. It uses only `std`, so that it also builds for preview 1.
+// Ordinary `std::fs` calls, spelled out by its arguments and separated by `then`. It prints a line for
+// each, and goes on after an error. It uses only `std`, so that it also builds for preview 1.
+//
+// `files_p3` includes this file, which therefore cannot have a doc comment of its own.
 
 use std::fs::{self, File, FileTimes};
 use std::io::{Read, Result, Seek, SeekFrom, Write};

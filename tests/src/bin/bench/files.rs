@@ -1,4 +1,4 @@
-//! A plain `std::fs` guest under `lockgate run`, against the same guest under `stock_host`.
+//! A guest that uses only WASI's files under `lockgate run`, against the same guest under `stock_host`.
 
 use lockgate_tests::{Running, pattern};
 
@@ -10,9 +10,13 @@ const SMALL_FILES: usize = 5000;
 const WRITTEN_BYTES: usize = 128 << 20;
 
 fn on_both_hosts(inputs: &Inputs, args: &str) -> Medians {
-    let ours = format!("run --timeout 10m --allow-write . @timed_files {args}");
+    guest_on_both_hosts(inputs, "timed_files", "mapped", args)
+}
+
+fn guest_on_both_hosts(inputs: &Inputs, guest: &str, stock_mode: &str, args: &str) -> Medians {
+    let ours = format!("run --timeout 10m --allow-write . @{guest} {args}");
     let theirs = || {
-        let mut host = stock_host("mapped", "timed_files");
+        let mut host = stock_host(stock_mode, guest);
         Running::start(host.args(args.split(' ')).current_dir(inputs.dir.path(""))).finish()
     };
     compare(
@@ -42,4 +46,14 @@ pub fn files_vs_wasmtime(inputs: &Inputs) -> Finding {
 
 pub fn big_reads_vs_wasmtime(inputs: &Inputs) -> Finding {
     worst([("64 KiB", reads(inputs, 64)), ("1 MiB", reads(inputs, 1024))])
+}
+
+pub fn streams_vs_wasmtime(inputs: &Inputs) -> Finding {
+    inputs.data();
+    let stream = |kibibytes: usize| {
+        let args = format!("read data {}", kibibytes << 10);
+        let medians = guest_on_both_hosts(inputs, "timed_streams", "wasi3", &args);
+        medians.finding("GB/s", |seconds| DATA_BYTES as f64 / seconds / 1e9)
+    };
+    worst([("64 KiB", stream(64)), ("1 MiB", stream(1024))])
 }

@@ -37,6 +37,7 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("map_sharing", Some(7.0), loading::map_sharing),
     ("files_vs_wasmtime", Some(0.7), files::files_vs_wasmtime),
     ("big_reads_vs_wasmtime", Some(1.2), files::big_reads_vs_wasmtime),
+    ("streams_vs_wasmtime", Some(1.0), files::streams_vs_wasmtime),
     ("spawn_vs_posix", Some(0.85), spawning::spawn_vs_posix),
     ("spawn_big_guest", Some(0.9), spawning::spawn_big_guest),
     ("spawn_vs_bwrap", None, spawning::spawn_vs_bwrap),

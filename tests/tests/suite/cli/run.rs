@@ -50,7 +50,8 @@ fn what_cannot_run_says_why_and_what_to_do() {
         .file("core", wasm("(module)"))
         .file("needy-core", wasm(r#"(module (import "env" "abort" (func)))"#))
         .file("mistyped", wasm(r#"(component (import "wasi:random/random@0.2.0" (instance (export "get-random-u64" (func)))))"#))
-        .file("p3", importing("wasi:cli/stdout@0.3.0"))
+        .file("p3", importing("wasi:cli/stdout@0.3.9"))
+        .file("draft", importing("wasi:cli/stdout@0.3.0-rc-2026-01-06"))
         .file("needy", importing("acme:db/query@1.0.0"))
         .file("library", wasm("(component)"))
         .file("cut", &fs::read(guest_path("plain")).unwrap()[..5000]);
@@ -62,7 +63,8 @@ fn what_cannot_run_says_why_and_what_to_do() {
         ("core", "does not export wasi:cli/run or _start"),
         ("needy-core", "it imports env::abort, which this host does not provide"),
         ("mistyped", "it imports get-random-u64 from wasi:random/random@0.2.0 with another type"),
-        ("p3", "WASI 0.3 component, and Lockgate runs WASI 0.2"),
+        ("p3", "it imports f from wasi:cli/stdout@0.3.9, which this host does not provide"),
+        ("draft", "Lockgate has WASI 0.2, WASI 0.3.0 and"),
         ("needy", "it imports f from acme:db/query@1.0.0, which this host does not provide"),
         ("library", "does not export wasi:cli/run"),
         ("cut", "not valid"),

@@ -17,6 +17,7 @@ const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 const MODULE: &str = "@file_calls_p1";
 const ADAPTED: &str = "@file_calls_adapted";
 const COMPONENT: &str = "@file_calls";
+const ASYNC_COMPONENT: &str = "@file_calls_p3";
 
 /// One call on which a guest and Linux disagree.
 struct Disagreement<'a> {
@@ -36,7 +37,7 @@ impl Disagreement<'_> {
         // The adapter refuses to read a folder.
         guest == ADAPTED && call.starts_with("read") && (linux, got) == ("EISDIR", "EBADF")
             // Neither it nor a component's C library moves its own position when it appends.
-            || guest != MODULE && appends && uses_position
+            || [ADAPTED, COMPONENT].contains(&guest) && appends && uses_position
     }
 }
 
@@ -205,7 +206,7 @@ fn guests_agree_with_linux(layout: Layout) {
         let mut rng = Rng::with_seed(seed * 3 + layout as u64);
         let calls = Vec::from_iter((0..CALLS).map(|_| site.call(&mut rng)).flat_map(with_seeks));
         let (wanted, wanted_tree) = site.run(None, &calls);
-        for guest in [MODULE, ADAPTED, COMPONENT] {
+        for guest in [MODULE, ADAPTED, COMPONENT, ASYNC_COMPONENT] {
             let (got, tree) = site.run(Some(guest), &calls);
             assert_eq!((wanted.len(), got.len()), (calls.len(), calls.len()));
             let differs = |&at: &usize| {

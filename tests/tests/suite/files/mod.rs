@@ -1,4 +1,4 @@
-//! A guest's ordinary file calls, as a component and as a preview 1 module.
+//! A guest's ordinary file calls, as a preview 1 module and as a component for WASI 0.2 and for 0.3.
 
 mod differential;
 mod exclusions;
@@ -15,7 +15,7 @@ mod seen;
 
 use lockgate_tests::Dir;
 
-const GUESTS: [&str; 2] = ["@files", "@files_p1"];
+const GUESTS: [&str; 3] = ["@files", "@files_p1", "@files_p3"];
 
 /// The lines that `guest` prints for `operations`. `$PWD` stands for the folder in both.
 #[track_caller]

@@ -14,6 +14,7 @@ pub mod server;
 mod tools;
 mod upstream;
 mod verdicts;
+mod wasi3;
 
 use std::process::Command;
 

@@ -5,8 +5,8 @@
 
 use std::any::Any;
 
-use wasmtime::component::{Linker, Resource, ResourceTable};
-use wasmtime::{StoreContextMut, ensure};
+use wasmtime::component::{ComponentNamedList, Lift, Linker, LinkerInstance, Lower, ResourceTable};
+use wasmtime::ensure;
 use wasmtime_wasi_http::p2::bindings::http::types::{self, Method};
 use wasmtime_wasi_http::p2::types::{HostOutgoingRequest, HostOutgoingResponse};
 use wasmtime_wasi_http::p2::{HeaderResult, types::HostIncomingResponse};
@@ -22,7 +22,7 @@ const MAX_BYTES: usize = 16 << 20;
 /// Adding up takes a pass over WASI's table, so it is done once in this many calls. One call adds at
 /// most 128 KiB.
 const CALLS_FOR_EACH_SUM: u32 = 16;
-const MAX_METHOD_BYTES: usize = 64;
+pub(super) const MAX_METHOD_BYTES: usize = 64;
 const MAX_URL_PART_BYTES: usize = 32 << 10;
 /// What one header takes beside its text.
 const HEADER_OVERHEAD: usize = 96;
@@ -44,28 +44,44 @@ impl Budget {
     }
 }
 
+pub(super) fn size_of_headers(headers: &FieldMap) -> usize {
+    let text = headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    text.sum::<usize>() + headers.capacity().max(headers.len()) * HEADER_OVERHEAD
+}
+
 fn size_of_entry(entry: &dyn Any) -> usize {
-    let of_headers = |headers: &FieldMap| -> usize {
-        let text = headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-        text.sum::<usize>() + headers.capacity().max(headers.len()) * HEADER_OVERHEAD
-    };
+    #[cfg(feature = "wasi3")]
+    if let Some(size) = super::wasi3::size_of_message(entry) {
+        return size;
+    }
     let of_body = |has_body: bool| usize::from(has_body) * 2 * CHUNK_BYTES;
     if let Some(request) = entry.downcast_ref::<HostOutgoingRequest>() {
         let url = request.authority.iter().chain(&request.path_with_query).map(String::len);
-        url.sum::<usize>() + of_headers(&request.headers) + of_body(request.body.is_some())
+        url.sum::<usize>() + size_of_headers(&request.headers) + of_body(request.body.is_some())
     } else if let Some(response) = entry.downcast_ref::<HostOutgoingResponse>() {
-        of_headers(&response.headers) + of_body(response.body.is_some())
+        size_of_headers(&response.headers) + of_body(response.body.is_some())
     } else if let Some(response) = entry.downcast_ref::<HostIncomingResponse>() {
-        of_headers(&response.headers)
+        size_of_headers(&response.headers)
     } else {
-        entry.downcast_ref().map_or(0, of_headers)
+        entry.downcast_ref().map_or(0, size_of_headers)
     }
 }
 
-fn within_budget<T: Has<State>>(data: &mut T) -> wasmtime::Result<WasiHttpCtxView<'_>> {
-    let (http, table) = parts(data);
-    http.budget.check(table)?;
-    Ok(wasi_view(data))
+/// One version of `wasi:http/types`, whose functions are being defined again.
+pub(super) struct Metered<'a, T: 'static>(pub LinkerInstance<'a, T>);
+
+impl<T: Has<State>> Metered<'_, T> {
+    pub fn define<P: ComponentNamedList + Lift + 'static, R: Lower + 'static>(
+        &mut self,
+        name: &str,
+        call: fn(&mut WasiHttpCtxView<'_>, P) -> wasmtime::Result<R>,
+    ) -> wasmtime::Result<()> {
+        self.0.func_wrap(name, move |mut store, params| {
+            let (http, table) = parts(store.data_mut());
+            http.budget.check(table)?;
+            Ok((call(&mut wasi_view(store.data_mut()), params)?,))
+        })
+    }
 }
 
 /// Hands a header's error to the guest, and any other on as a trap.
@@ -73,66 +89,36 @@ fn for_guest<R>(result: HeaderResult<R>) -> wasmtime::Result<Result<R, types::He
     result.map(Ok).or_else(|error| error.downcast().map(Err))
 }
 
+pub(super) fn fits_in_url(part: &Option<String>) -> bool {
+    part.as_ref().is_none_or(|part| part.len() <= MAX_URL_PART_BYTES)
+}
+
 pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
     use types::{
         HostFields as Fields, HostIncomingResponse as Received, HostOutgoingRequest as Request,
         HostOutgoingResponse as Response,
     };
-    type RequestHandle = Resource<HostOutgoingRequest>;
 
-    let mut instance = linker.instance(INTERFACE)?;
-    macro_rules! metered {
-        ($name:literal, |$http:ident $(, $arg:ident: $type:ty)*| $call:expr) => {
-            instance.func_wrap($name, |mut store: StoreContextMut<'_, T>, ($($arg,)*): ($($type,)*)| {
-                let $http = &mut within_budget(store.data_mut())?;
-                Ok(($call?,))
-            })?;
-        };
-    }
-    metered!("[static]fields.from-list", |http, entries: Vec<(String, Vec<u8>)>| {
-        for_guest(Fields::from_list(http, entries))
-    });
-    metered!("[method]fields.set", |http,
-                                    this: Resource<FieldMap>,
-                                    name: String,
-                                    values: Vec<Vec<u8>>| {
+    let mut api = Metered(linker.instance(INTERFACE)?);
+    api.define("[static]fields.from-list", |http, (entries,)| for_guest(http.from_list(entries)))?;
+    api.define("[method]fields.set", |http, (this, name, values)| {
         for_guest(Fields::set(http, this, name, values))
-    });
-    metered!("[method]fields.append", |http,
-                                       this: Resource<FieldMap>,
-                                       name: String,
-                                       value: Vec<u8>| {
-        for_guest(Fields::append(http, this, name, value))
-    });
-    metered!("[method]fields.clone", |http, this: Resource<FieldMap>| Fields::clone(http, this));
-    metered!("[method]outgoing-request.set-method", |http, this: RequestHandle, method: Method| {
-        match &method {
-            Method::Other(name) if name.len() > MAX_METHOD_BYTES => Ok(Err(())),
-            _ => Request::set_method(http, this, method),
-        }
-    });
-    metered!(
-        "[method]outgoing-request.set-path-with-query",
-        |http, this: RequestHandle, path: Option<String>| match &path {
-            Some(path) if path.len() > MAX_URL_PART_BYTES => Ok(Err(())),
-            _ => Request::set_path_with_query(http, this, path),
-        }
-    );
-    metered!(
-        "[method]outgoing-request.set-authority",
-        |http, this: RequestHandle, authority: Option<String>| match &authority {
-            Some(authority) if authority.len() > MAX_URL_PART_BYTES => Ok(Err(())),
-            _ => Request::set_authority(http, this, authority),
-        }
-    );
-    metered!("[method]outgoing-request.body", |http, this: RequestHandle| Request::body(
-        http, this
-    ));
-    metered!("[method]outgoing-response.body", |http, this: Resource<HostOutgoingResponse>| {
-        Response::body(http, this)
-    });
-    metered!("[method]incoming-response.consume", |http, this: Resource<HostIncomingResponse>| {
-        Received::consume(http, this)
-    });
-    Ok(())
+    })?;
+    api.define("[method]fields.append", |http, (this, name, value)| {
+        for_guest(http.append(this, name, value))
+    })?;
+    api.define("[method]fields.clone", |http, (this,)| Fields::clone(http, this))?;
+    api.define("[method]outgoing-request.set-method", |http, (this, method)| match &method {
+        Method::Other(name) if name.len() > MAX_METHOD_BYTES => Ok(Err(())),
+        _ => http.set_method(this, method),
+    })?;
+    api.define("[method]outgoing-request.set-path-with-query", |http, (this, path)| {
+        if fits_in_url(&path) { http.set_path_with_query(this, path) } else { Ok(Err(())) }
+    })?;
+    api.define("[method]outgoing-request.set-authority", |http, (this, authority)| {
+        if fits_in_url(&authority) { http.set_authority(this, authority) } else { Ok(Err(())) }
+    })?;
+    api.define("[method]outgoing-request.body", |http, (this,)| Request::body(http, this))?;
+    api.define("[method]outgoing-response.body", |http, (this,)| Response::body(http, this))?;
+    api.define("[method]incoming-response.consume", |http, (this,)| Received::consume(http, this))
 }

@@ -3,6 +3,8 @@
 
 mod budget;
 mod send;
+#[cfg(feature = "wasi3")]
+mod wasi3;
 
 use std::sync::Arc;
 
@@ -15,9 +17,8 @@ use wasmtime_wasi_http::{
 };
 
 use super::State;
-use super::task::Task;
 use crate::base::quota::Quota;
-use crate::bind::Has;
+use crate::bind::{Has, Task};
 use crate::net::Dialer;
 use crate::net::http::MAX_HEADER_BYTES;
 
@@ -70,6 +71,11 @@ impl WasiHttpHooks for Hooks {
     fn p2_outgoing_body_chunk_size(&mut self) -> usize {
         CHUNK_BYTES
     }
+
+    #[cfg(feature = "wasi3")]
+    fn p3_outgoing_body_chunk_size(&mut self) -> usize {
+        CHUNK_BYTES
+    }
 }
 
 fn parts<T: Has<State>>(data: &mut T) -> (&mut Http, &mut ResourceTable) {
@@ -84,6 +90,10 @@ fn wasi_view<T: Has<State>>(data: &mut T) -> WasiHttpCtxView<'_> {
 }
 
 pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
+    #[cfg(feature = "wasi3")]
+    if linker.engine().get_concurrency_support() {
+        wasi3::link(linker)?;
+    }
     outgoing_handler::add_to_linker::<T, WasiHttp>(linker, wasi_view)?;
     types::add_to_linker::<T, WasiHttp>(linker, &LinkOptions::default().into(), wasi_view)?;
     budget::link(linker)

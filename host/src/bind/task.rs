@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use wasmtime_wasi::runtime::{AbortOnDropJoinHandle, spawn, with_ambient_tokio_runtime};
 
 /// Dropping it ends the work.
-pub(super) enum Task<T> {
+pub(crate) enum Task<T> {
     Running(AbortOnDropJoinHandle<T>),
     Done(T),
 }

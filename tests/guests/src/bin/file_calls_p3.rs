@@ -1,0 +1,15 @@
+//! The guest `file_calls`, with its file calls made through WASI 0.3.
+
+#[macro_use]
+#[path = "../wasi3/mod.rs"]
+mod wasi3;
+
+mod std {
+    pub use ::std::*;
+
+    pub use crate::wasi3::fs;
+}
+
+include!("file_calls.rs");
+
+command!(async { main() });

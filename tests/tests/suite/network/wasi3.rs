@@ -1,0 +1,145 @@
+//! The sockets and requests of WASI 0.3, under the same grants and limits.
+
+use std::io::Write;
+use std::sync::{Arc, Barrier};
+
+use lockgate_tests::Dir;
+
+use super::http_tables::{credentials, site_with, the_hosts};
+use super::server::{read_head, scripted};
+use super::{API, Site};
+
+const ATTEMPTS: [(&str, &str, &str); 3] = [
+    ("tcp api.test:PORT", "hello\n", "ErrorCode::AccessDenied\n"),
+    ("get http://api.test:PORT/", "200 hello\n", "ErrorCode::HttpRequestDenied\n"),
+    ("get https://api.test:PORT/", "200 hello\n", "ErrorCode::HttpRequestDenied\n"),
+];
+
+#[test]
+fn a_guest_reaches_one_port_and_not_its_neighbour() {
+    let site = Site::new();
+    for (attempt, answer, refusal) in ATTEMPTS {
+        let run = |flags: &str, port: &str| {
+            site.lockgate(&format!("run {flags} @network_p3 {}", attempt.replace("PORT", port)))
+        };
+        let connections = site.granted.connections();
+        for flags in ["--allow-shell --dir .", "--allow-net api.test"] {
+            assert_eq!(run(flags, "$GRANTED").ok(), refusal, "{flags}");
+        }
+        assert_eq!(run(&format!("{API} --audit /dev/full"), "$GRANTED").text(), refusal);
+        assert_eq!(site.granted.connections(), connections);
+        assert_eq!(run(API, "$GRANTED").ok(), answer);
+        let ran = run(API, "$NEIGHBOUR");
+        assert_eq!(ran.ok(), refusal);
+        assert_eq!(site.denials(&ran), ["api.test:$NEIGHBOUR"]);
+    }
+    assert_eq!(site.neighbour.connections(), 0);
+}
+
+#[test]
+fn the_audit_log_is_the_same_for_both_versions() {
+    let site = Site::new();
+    for (attempt, ..) in ATTEMPTS {
+        let (scenario, place) = attempt.split_once(' ').unwrap();
+        let places = ["$GRANTED", "$NEIGHBOUR"].map(|port| place.replace("PORT", port)).join(" ");
+        let [older, newer] = ["@network", "@network_p3"].map(|guest| {
+            site.dir.file("log", "");
+            site.lockgate(&format!("run {API} --audit log {guest} {scenario} {places}")).ok();
+            let event = |line: &str| {
+                let event: serde_json::Value = serde_json::from_str(line).unwrap();
+                format!("{} {}", event["verdict"], event["request"])
+            };
+            Vec::from_iter(site.dir.read("log").lines().map(event))
+        });
+        assert!(older.len() >= 3);
+        assert_eq!(older, newer);
+    }
+}
+
+#[test]
+fn an_http_table_judges_each_request_and_adds_its_headers() {
+    let site = site_with("https://api.test", "allow = ['GET /echo']");
+    let run = |line: &str| site.lockgate(&format!("run --policy p.toml @network_p3 {line}")).ok();
+    let send = |request: &str| {
+        run(&format!("send '{}'", request.replacen(' ', " https://api.test:$GRANTED", 1)))
+    };
+    assert_eq!(credentials(&send("GET /echo Authorization:mine")), the_hosts());
+    for refused in ["POST /echo", "GET /", "GET /a/../echo", "GET /echo X-HTTP-Method-Override:PUT"]
+    {
+        assert!(send(refused).starts_with("403 "), "{refused}");
+    }
+    assert_eq!(run("tcp api.test:$GRANTED"), "ErrorCode::AccessDenied\n");
+}
+
+#[test]
+fn only_granted_names_are_looked_up() {
+    let site = Site::new();
+    let names = "api.test missing.test flaky.test broken.test other.example 'a b'";
+    let ran = site.lockgate(&format!("run --allow-net *.test @network_p3 resolve {names}"));
+    let expected = "found NameUnresolvable TemporaryResolverFailure PermanentResolverFailure \
+        AccessDenied InvalidArgument";
+    assert_eq!(ran.ok().trim_end().replace("ErrorCode::", "").replace('\n', " "), expected);
+    assert_eq!(site.lookups(), ["api.test", "missing.test", "flaky.test", "broken.test"]);
+}
+
+#[test]
+fn a_guest_has_no_udp_and_cannot_listen() {
+    let ran = Dir::new().lockgate("run --allow-net localhost @network_p3 side_doors");
+    assert_eq!(ran.ok(), "Err(ErrorCode::AccessDenied)\n".repeat(4));
+}
+
+#[test]
+fn a_request_carries_its_body_and_keeps_its_timeouts() {
+    let site = Site::new();
+    let post = format!("run {API} @network_p3 post https://api.test:$GRANTED/count 3000000");
+    assert_eq!(site.lockgate(&post).ok(), "200 3000000\n");
+    let urls = ["stall", "stall-in-body"].map(|path| format!("http://api.test:$GRANTED/{path}"));
+    let impatient = site.lockgate(&format!("run {API} @network_p3 impatient {}", urls.join(" ")));
+    assert_eq!(impatient.ok(), "ErrorCode::ConnectionReadTimeout\n".repeat(2));
+    for url in urls {
+        site.lockgate(&format!("run {API} --timeout 300ms @network_p3 get {url}")).ends(124, "");
+    }
+}
+
+#[test]
+fn a_socket_counts_until_its_streams_have_ended() {
+    let hold = format!("run {API} @network_p3 hold_sockets 127.0.0.1:$GRANTED");
+    assert_eq!(Site::new().lockgate(&hold).ok(), "ErrorCode::OutOfMemory\n127\n");
+}
+
+#[test]
+fn requests_are_counted_and_refunded() {
+    let hold = format!("run {API} @network_p3 hold_requests http://127.0.0.1:$GRANTED 128");
+    assert_eq!(Site::new().lockgate(&hold).ok(), "Err(ErrorCode::ConnectionLimitReached)\n");
+}
+
+#[test]
+fn headers_and_unsent_messages_share_one_budget() {
+    let dir = Dir::new();
+    for kind in ["lists", "clones", "set", "append", "paths", "responses"] {
+        dir.lockgate(&format!("run @network_p3 hoard {kind} 100")).ok();
+        dir.lockgate(&format!("run @network_p3 hoard {kind} 1000")).ends(134, "more than 16 MiB");
+    }
+}
+
+#[test]
+fn the_example_fetches_all_at_once_and_filters_each() {
+    // No request is answered until all three have arrived.
+    let all_arrived = Arc::new(Barrier::new(3));
+    let port = scripted(move |stream| {
+        let path = read_head(stream)?.split(' ').nth(1).unwrap().to_owned();
+        all_arrived.wait();
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{path}", path.len())
+    });
+    let urls = ["a", "b", "c"].map(|path| format!("http://127.0.0.1:{port}/{path}"));
+    let fetch = |grants: &str| {
+        Dir::new().lockgate(&format!("run {grants} @fetch tr a-z A-Z -- {}", urls.join(" ")))
+    };
+    let net = format!("--allow-net 127.0.0.1:{port}");
+    let printed = fetch(&format!("{net} --allow-run tr")).ok();
+    let mut lines = Vec::from_iter(printed.lines());
+    lines.sort();
+    assert_eq!(lines, [0, 1, 2].map(|at| format!("{}: /{}", urls[at], ["A", "B", "C"][at])));
+    fetch(&net).ends(1, "grant it with --allow-run");
+    fetch("--allow-run tr").ends(1, "grant it with --allow-net");
+}
