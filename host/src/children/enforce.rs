@@ -23,6 +23,7 @@ impl Children {
         self.cut_short(&Vec::from_iter(all.iter().filter(is_late).cloned()), CutShort::TimedOut);
         if grace_end.is_some_and(|end| end <= now) {
             self.cut_short(&all, CutShort::Cancelled);
+            self.0.given_up.cancel();
         }
         all.iter()
             .filter_map(|child| child.deadline)
@@ -30,6 +31,11 @@ impl Children {
             .filter(|&it| it > now)
             .chain(next_sample)
             .min()
+    }
+
+    /// Completes once the children have been ended for good.
+    pub async fn given_up(&self) {
+        self.0.given_up.cancelled().await;
     }
 
     /// Ends `children`, and tells those who wait for them why.

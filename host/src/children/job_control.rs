@@ -61,11 +61,14 @@ impl JobControl {
     }
 
     pub(super) fn stop_process(&self) {
-        (self.0.stop_process)();
+        if self.wants_stop() {
+            (self.0.stop_process)();
+        }
         self.forget_stop();
     }
 
-    pub(super) fn forget_stop(&self) {
+    /// Calls off a stop that is still being prepared, as SIGCONT must. A signal handler may call this.
+    pub fn forget_stop(&self) {
         self.0.wants_stop.store(false, SeqCst);
     }
 

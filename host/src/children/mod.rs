@@ -60,6 +60,8 @@ struct Owner {
     passed_limit: OnceLock<TotalLimit>,
     /// Cancelled once `passed_limit` is set.
     over_limit: CancelToken,
+    /// Cancelled once the children have been ended for good, so that nobody waits for their output.
+    given_up: CancelToken,
     /// Held from a sample until the children that it condemns have been ended.
     judging: Mutex<()>,
     monitor: Mutex<Option<Monitor>>,
@@ -114,6 +116,7 @@ impl Children {
         self.end_these(&exited);
         parents.iter().filter_map(Weak::upgrade).for_each(|parent| parent.release());
         self.0.launcher.end();
+        self.0.given_up.cancel();
         let monitor = lock(&self.0.monitor).take();
         drop(monitor);
     }

@@ -66,7 +66,11 @@ fn handle(which: Signal, handler: SigHandler) -> nix::Result<SigHandler> {
 extern "C" fn on_signal(number: c_int) {
     let (errno, Some(caught)) = (Errno::last_raw(), CAUGHT.get()) else { return };
     match number {
-        libc::SIGWINCH | libc::SIGCONT => terminal::note_change(),
+        libc::SIGWINCH => terminal::note_change(),
+        libc::SIGCONT => {
+            caught.job_control.forget_stop();
+            terminal::note_change();
+        }
         libc::SIGINT | libc::SIGTERM if EXIT_CODE.swap(128 + number as u8, SeqCst) == 0 => {
             caught.job_control.interrupt(number);
             let _ = caught.bell.write(1);

@@ -1,7 +1,7 @@
 //! Stops every child while the host itself is stopped.
 //!
 //! A child can wake itself, as with a timer that sends SIGCONT, and a stopped host enforces no limit. So
-//! a process stays awake meanwhile. It continues the host at the deadline, or if a child keeps running.
+//! a process stays awake meanwhile. It continues the host at the deadline, or if a child runs at all.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
@@ -19,8 +19,8 @@ use crate::confine::raw::syscall;
 use crate::confine::{ProcessFolder, Resident};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
-/// A stopped process may first finish a system call, so children may have run at this many looks.
-const LOOKS_FORGIVEN: u32 = 5;
+/// A process stops only once it is scheduled, and may first finish a system call.
+const SETTLING_LOOKS: u32 = 25;
 
 impl Tracking {
     pub fn while_stopped(
@@ -32,17 +32,18 @@ impl Tracking {
         // For each process, whether it was running.
         let members = RefCell::new(BTreeMap::new());
         let is_to_stop = |pid| {
-            let is_running = || {
-                !ProcessFolder::on_host(pid).and_then(|it| it.stat()).is_ok_and(|it| it.is_stopped)
-            };
             self.families.includes(pid)
-                && *members.borrow_mut().entry(pid).or_insert_with(is_running)
+                && *members.borrow_mut().entry(pid).or_insert_with(|| is_running(pid))
         };
-        let stopped = lock(&self.processes).signal_all(Signal::STOP, is_to_stop);
+        let pids = || Vec::from_iter(members.borrow().keys().copied());
+        let stop_all = || lock(&self.processes).signal_all(Signal::STOP, is_to_stop);
+        let alarm = stop_all().map_err(Into::into).and_then(|()| {
+            let settled = settle(&pids());
+            // A child may have woken and forked meanwhile. From here on, that shows in its CPU time.
+            stop_all()?;
+            start_alarm(pids(), settled, deadline)
+        });
         let members = members.into_inner();
-        let alarm = stopped
-            .map_err(Into::into)
-            .and_then(|()| start_alarm(members.keys().copied().collect(), deadline));
         let outcome = alarm.map(|_alarm| stop_host());
         // Children go before their parents, so that a shell does not find its job stopped.
         for (&pid, _) in members.iter().rev().filter(|(_, was_running)| **was_running) {
@@ -52,17 +53,35 @@ impl Tracking {
     }
 }
 
-fn start_alarm(pids: Vec<i32>, deadline: Option<Instant>) -> io::Result<Resident> {
+fn is_running(pid: i32) -> bool {
+    let stat = ProcessFolder::on_host(pid).and_then(|it| it.stat());
+    !stat.is_ok_and(|it| it.is_stopped || it.is_zombie())
+}
+
+/// Waits a little for the processes to stop, and returns the CPU time that they have used.
+fn settle(pids: &[i32]) -> u64 {
+    for _ in 0..SETTLING_LOOKS {
+        let (have_stopped, before) = (!pids.iter().copied().any(is_running), total_nanos(pids));
+        std::thread::sleep(LOOK_INTERVAL);
+        if have_stopped && before == total_nanos(pids) {
+            break;
+        }
+    }
+    total_nanos(pids)
+}
+
+fn total_nanos(pids: &[i32]) -> u64 {
+    pids.iter().fold(0, |sum, &pid| sum.wrapping_add(cpu_nanos(pid)))
+}
+
+fn start_alarm(pids: Vec<i32>, settled: u64, deadline: Option<Instant>) -> io::Result<Resident> {
     let host = getpid();
-    let used = move || pids.iter().fold(0u64, |sum, &pid| sum.wrapping_add(cpu_nanos(pid)));
     // SAFETY: it only makes system calls, and reads the clock.
     unsafe {
         Resident::start(c"lockgate-alarm", 0, Vec::new(), move |lifeline| {
-            let (mut last, mut changes) = (used(), 0u32);
             while !lifeline.closes_within(LOOK_INTERVAL) {
-                let now = used();
-                changes = changes.saturating_add((now != std::mem::replace(&mut last, now)).into());
-                if changes > LOOKS_FORGIVEN || deadline.is_some_and(|it| Instant::now() >= it) {
+                if total_nanos(&pids) != settled || deadline.is_some_and(|it| Instant::now() >= it)
+                {
                     // It is sent again at each look, in case the host had not stopped yet.
                     let _ = kill_process(host, Signal::CONT);
                 }

@@ -119,8 +119,12 @@ impl Child {
             }
             Ok(status)
         };
-        let delivered = wait::unless(wait::until(self.handle.started.deadline), delivery).await;
-        delivered.unwrap_or_else(|| Err(Error::TimedOut(nothing_but(status))))
+        tokio::select! {
+            biased;
+            delivered = delivery => delivered,
+            () = wait::until(self.handle.started.deadline) => Err(Error::TimedOut(nothing_but(status))),
+            () = self.handle.sandbox.parent.children().given_up() => Err(Error::Cancelled),
+        }
     }
 
     /// [`wait_with_output`](Self::wait_with_output), in a task.

@@ -23,7 +23,7 @@ pub(crate) struct Stat {
     pub terminal: u64,
     pub is_stopped: bool,
     /// True if its first thread has exited.
-    has_exited: bool,
+    pub has_exited: bool,
     pub threads: u64,
     pub parent: u32,
     /// False from a fork until an `execve`.

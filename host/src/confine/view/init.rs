@@ -88,6 +88,13 @@ impl Init {
         })
     }
 
+    /// Notices a lost cover for which init has not been scheduled yet, so that the warning always comes.
+    pub fn take_last_look(&self, view_root: &OwnedFd) {
+        if self.shared.script.guard.is_some() && !self.process.is_leaving() {
+            self.is_intact(view_root);
+        }
+    }
+
     /// Whether the view can take another child. One that has lost a cover is ended here and now.
     pub fn is_intact(&self, view_root: &OwnedFd) -> bool {
         if self.shared.script.guard.as_ref().is_some_and(|guard| !guard.is_intact(view_root)) {
@@ -102,7 +109,9 @@ impl Init {
 impl Drop for Init {
     fn drop(&mut self) {
         if self.shared.lost_a_mount.load(SeqCst) {
-            tracing::warn!("children were ended, because an excluded path was replaced or moved");
+            tracing::warn!(
+                "an excluded path was replaced or moved: children were ended, but may have reached the new file first"
+            );
         }
     }
 }

@@ -63,6 +63,12 @@ pub(crate) struct View {
     pub(crate) lends_descriptors: bool,
 }
 
+impl Drop for View {
+    fn drop(&mut self) {
+        self.init.take_last_look(&self.root);
+    }
+}
+
 impl View {
     /// On success, `areas` has the view's own folders in place of those that they replace.
     pub(crate) fn new(

@@ -1,8 +1,8 @@
 //! Reads from `/proc` what a launcher's processes have used.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io;
 use std::time::Duration;
+use std::{fs, io};
 
 use nix::errno::Errno;
 
@@ -35,7 +35,7 @@ pub(super) struct Sample {
     pub cpu_time: Duration,
     pub written: u64,
     pub threads: u64,
-    /// The processes that have memory of their own, in the order of their pids.
+    /// The processes that have memory of their own, each by the id of a thread that has not exited.
     pub members: Vec<(i32, Stat)>,
     /// A process that two samples in a row could not read.
     pub unreadable: Option<(i32, Errno)>,
@@ -57,7 +57,7 @@ impl Sampler {
         for pid in self.find(tracking)? {
             let earlier = self.known.get(&pid).copied().unwrap_or_default();
             let known = match read(pid, totals) {
-                Ok((stat, written)) => {
+                Ok(Reading { stat, living_thread, written }) => {
                     let earlier = Some(earlier).filter(|it| it.start_time == stat.start_time);
                     let written = written.or(earlier.map(|it| it.written)).unwrap_or(0);
                     let known = Known {
@@ -71,9 +71,9 @@ impl Sampler {
                         live_ticks += stat.own_ticks + stat.reaped_ticks;
                         sample.written += written;
                         sample.threads += stat.threads;
-                        sample
-                            .members
-                            .extend((!self.borrows_hosts_memory(&stat)).then_some((pid, stat)));
+                        sample.members.extend(
+                            (!self.borrows_hosts_memory(&stat)).then_some((living_thread, stat)),
+                        );
                     }
                     known
                 }
@@ -117,16 +117,34 @@ impl Sampler {
     }
 }
 
-/// The bytes written are none if they are not needed, or if the process is exiting and no longer says.
-fn read(pid: i32, totals: &Totals) -> nix::Result<(Stat, Option<u64>)> {
-    let process = ProcessFolder::on_host(pid)?;
-    let stat = process.stat()?;
+struct Reading {
+    stat: Stat,
+    /// Once a process's first thread has exited, only the folders of the others show its memory.
+    living_thread: i32,
+    /// None if it is not needed, or if the process is exiting and no longer says.
+    written: Option<u64>,
+}
+
+fn read(pid: i32, totals: &Totals) -> nix::Result<Reading> {
+    let mut process = ProcessFolder::on_host(pid)?;
+    let (mut stat, mut living_thread) = (process.stat()?, pid);
+    if stat.has_exited && !stat.is_zombie() {
+        living_thread = other_thread(pid).ok_or(Errno::ESRCH)?;
+        process = ProcessFolder::on_host(living_thread)?;
+        stat.resident_pages = process.stat()?.resident_pages;
+    }
     let is_wanted = totals.write.is_some() || totals.wants_stats;
     let written = is_wanted.then(|| process.fields("io")?.amount("write_bytes")).transpose();
-    match written {
-        Err(_) if stat.resident_pages == 0 || totals.write.is_none() => Ok((stat, None)),
-        written => Ok((stat, written?)),
-    }
+    let written = match written {
+        Err(_) if stat.resident_pages == 0 || totals.write.is_none() => None,
+        written => written?,
+    };
+    Ok(Reading { stat, living_thread, written })
+}
+
+fn other_thread(pid: i32) -> Option<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+    threads.filter_map(|it| it.file_name().to_str()?.parse().ok()).find(|&it| it != pid)
 }
 
 fn length(ticks: u64) -> Duration {

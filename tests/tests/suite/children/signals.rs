@@ -67,6 +67,19 @@ fn children_that_ignore_it_are_killed_later_or_at_a_second_one() {
 }
 
 #[test]
+fn output_that_nobody_reads_does_not_hold_up_an_interruption() {
+    let site = Site::all().remove(0);
+    let (unread, output) = std::io::pipe().unwrap();
+    let mut host = site.exec_command("yes").stdout(output).spawn().unwrap();
+    eventually("the pipe is full", || rustix::io::ioctl_fionread(&unread).unwrap() >= 1 << 15);
+    // More than the pipe takes must be on its way.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(host.id() as i32), Signal::SIGTERM).unwrap();
+    eventually("it exits", || host.try_wait().unwrap().is_some());
+    assert_eq!(host.wait().unwrap().code(), Some(143));
+}
+
+#[test]
 fn children_stop_and_go_on_with_the_host() {
     for site in some_sites() {
         let line =
@@ -90,13 +103,16 @@ fn a_stopped_host_still_enforces_its_limits() {
     if !installed(&[PYTHON]) {
         return;
     }
-    // Timers that send SIGCONT, one for each second. A periodic one ends if a stop discards its signal.
+    // Timers that send SIGCONT, one for each second: a periodic one ends if a stop discards its signal.
+    // What spins is a process that did not exist at the stop.
     let wake_and_spin = format!(
-        "exec {PYTHON} -Sc \"import ctypes as c, struct; l = c.CDLL(None); t = c.c_void_p()
+        "exec {PYTHON} -Sc \"import ctypes as c, os, struct, time; l = c.CDLL(None); t = c.c_void_p()
 for second in range(200):
     l.timer_create(1, struct.pack('qii48x', 0, 18, 0), c.byref(t))
     l.timer_settime(t, 0, struct.pack('4q', 0, 0, second, 10**8), None)
 print('paused', flush=True)
+time.sleep(1.5)
+if os.fork(): os.wait()
 while True: pass\""
     );
     let cases = [

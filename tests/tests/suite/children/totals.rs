@@ -26,10 +26,13 @@ fn memory_is_added_up_and_shared_pages_count_once() {
     let mapping = hold(
         "m = mmap.mmap(-1, 150 * M); [m.write(b'x' * M) for _ in range(150)]; time.sleep(int(os.environ['HOLD']))",
     );
+    let leaderless = python(
+        "import ctypes, threading, time; work = lambda: (time.sleep(0.3), b'x' * (150 << 20), time.sleep(300)); threading.Thread(target=work).start(); ctypes.CDLL(None).pthread_exit(0)",
+    );
     let forked = hold("a = b'x' * 40 * M; [os.fork() for _ in range(3)]");
     let reserving = hold("m = mmap.mmap(-1, 8000 * M, flags=mmap.MAP_PRIVATE | 0x4000)");
     for site in sites() {
-        for line in [&five, &mapping] {
+        for line in [&five, &mapping, &leaderless] {
             site.exec("--max-total-memory 100MiB --child-env HOLD=300", line)
                 .ends(137, "--max-total-memory");
         }

@@ -158,9 +158,17 @@ fn replacing_any_step_of_an_excluded_name_ends_the_children_and_the_next_see_no_
 
 #[test]
 fn no_child_starts_in_a_view_that_has_lost_a_mask() {
+    lose_a_mask_unseen("then shell 'cat .env; echo ran'", "Permission denied", "ran\n");
+}
+
+#[test]
+fn a_mask_that_is_lost_just_before_the_end_is_reported() {
+    lose_a_mask_unseen("", "an excluded path was replaced", "");
+}
+
+fn lose_a_mask_unseen(afterwards: &str, message: &str, output: &str) {
     for site in Site::with_view() {
-        let words =
-            format!("{GRANTS} @probe shell true then pause then shell 'cat .env; echo ran'");
+        let words = format!("{GRANTS} @probe shell true then pause {afterwards}");
         let mut host = Running::start(&mut site.prepare(LAYOUT).command(&words));
         host.paused();
         // While the view's init is stopped, only the host can notice.
@@ -173,6 +181,6 @@ fn no_child_starts_in_a_view_that_has_lost_a_mask() {
         };
         let init = children.split_whitespace().find(is_init).unwrap();
         site.bash(&format!("kill -STOP {init}; echo secret > t; mv t .env"));
-        assert_eq!(host.finish().ends(0, "Permission denied").text(), "ran\n", "{site}");
+        assert_eq!(host.finish().ends(0, message).text(), output, "{site}");
     }
 }
