@@ -23,7 +23,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// read|write|map|list PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, http METHOD URL, cpu-info or team NAME
+    /// read|write|map|list PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, http METHOD URL, listen PORT, cpu-info or team NAME
     #[arg(trailing_var_arg = true)]
     request: Vec<String>,
     /// Print one JSON object

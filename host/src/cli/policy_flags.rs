@@ -42,7 +42,10 @@ pub struct PolicyFlags {
     /// Let the guest and its children connect to a name, *.name, an address or a CIDR range
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_net: Vec<String>,
-    /// Make those connections through this HTTP proxy, or with `env`, the one in https_proxy and http_proxy
+    /// Let the guest or a child accept TCP connections there [default address: 127.0.0.1]
+    #[arg(long, value_name = "[ADDRESS:]PORT")]
+    allow_listen: Vec<String>,
+    /// Make outgoing connections through this HTTP proxy, or with `env`, the one in https_proxy and http_proxy
     #[arg(long, value_name = "URL|env")]
     upstream_proxy: Option<String>,
     /// Let the guest open this inherited descriptor as fd:///N
@@ -139,6 +142,7 @@ impl PolicyFlags {
         builder = self.deny_write.iter().fold(builder, PolicyBuilder::deny_write);
         builder = self.hide.iter().fold(builder, PolicyBuilder::hide);
         builder = self.allow_net.iter().fold(builder, PolicyBuilder::net);
+        builder = self.allow_listen.iter().fold(builder, PolicyBuilder::listen);
         builder = self.upstream_proxy.iter().fold(builder, PolicyBuilder::upstream_proxy);
         builder = self.allow_fd.into_iter().fold(builder, PolicyBuilder::inherited_fd);
         builder = self.allow_run.into_iter().fold(builder, PolicyBuilder::run);

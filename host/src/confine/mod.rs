@@ -37,7 +37,7 @@ pub(crate) use sys::raw;
 pub(crate) use sys::reap::{Reaped, Spent, reap};
 pub(crate) use sys::resident::Resident;
 pub(crate) use view::View;
-pub(crate) use view::gateway::{RESOLVER, STAND_IN_PREFIX};
+pub(crate) use view::gateway::{RESOLVER, STAND_IN_PREFIX, ViewSockets};
 
 pub(crate) type Families = family::Families<BrokeredJail>;
 pub(crate) type Enrolled = family::Enrolled<BrokeredJail>;

@@ -2,7 +2,9 @@
 //! address that was checked.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
 use super::socket::Connection;
@@ -103,6 +105,29 @@ impl Dialer {
 
     pub(super) fn endpoint_at(&self, asked: SocketAddr) -> Endpoint {
         self.stand_ins.endpoint_at(asked)
+    }
+
+    pub fn may_listen(&self) -> bool {
+        !self.policy().listen_grants().is_empty()
+    }
+
+    /// Whether `address` is the very address of a `listen` grant.
+    pub fn is_granted_listener(&self, address: SocketAddr) -> bool {
+        self.policy().listen_grants().iter().any(|grant| grant.address == address)
+    }
+
+    /// Records a wish to listen at `asked`, and returns the address that is granted for it.
+    pub fn admit_listener(&self, asked: SocketAddr) -> Option<SocketAddr> {
+        // No grant can name a port that the kernel is to choose.
+        if asked.port() == 0 {
+            return None;
+        }
+        let (address, decision) = self.policy().decide_listen(asked);
+        let request = Request::Listen(address.to_string());
+        // Binding cannot wait, so the approval hook is not asked, and one poll is enough.
+        let recording = pin!(self.record(&request, decision, false));
+        let recorded = recording.poll(&mut Context::from_waker(Waker::noop()));
+        matches!(recorded, Poll::Ready(Ok(()))).then_some(address)
     }
 
     /// Whether a `net` grant or an `[[http]]` table covers some port of `name`.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use tokio::runtime::Handle;
 
 use super::relay::Lease;
 use super::slots::Slots;
@@ -34,12 +35,27 @@ impl Default for TeamNetwork {
 
 /// Dropping it ends the tasks.
 pub(super) struct Tasks {
+    spawner: Spawner,
+    all_ended: Mutex<mpsc::Receiver<()>>,
+    reactor: Arc<Reactor>,
+}
+
+/// Lets a task start others.
+#[derive(Clone)]
+pub(super) struct Spawner {
     slots: Arc<Slots>,
     jail_ended: CancelToken,
     /// Each task holds a clone, so that `all_ended` disconnects when the last one ends.
     running: Option<mpsc::Sender<()>>,
-    all_ended: Mutex<mpsc::Receiver<()>>,
-    reactor: Arc<Reactor>,
+    runtime: Handle,
+}
+
+impl std::ops::Deref for Tasks {
+    type Target = Spawner;
+
+    fn deref(&self) -> &Spawner {
+        &self.spawner
+    }
 }
 
 impl Tasks {
@@ -49,15 +65,21 @@ impl Tasks {
         let reactor = shared.upgrade().map_or_else(start, Ok)?;
         *shared = Arc::downgrade(&reactor);
         let (running, all_ended) = mpsc::channel();
-        Ok(Self {
+        let spawner = Spawner {
             slots: team.slots.clone(),
             jail_ended: CancelToken::new(),
             running: Some(running),
-            all_ended: all_ended.into(),
-            reactor,
-        })
+            runtime: reactor.tasks.clone(),
+        };
+        Ok(Self { spawner, all_ended: all_ended.into(), reactor })
     }
 
+    pub fn spawner(&self) -> Spawner {
+        self.spawner.clone()
+    }
+}
+
+impl Spawner {
     /// The right to one more connection, or none if the team has as many as it may.
     pub fn lease(&self) -> impl Future<Output = Option<Lease>> + Send + use<> {
         let (slots, client_ended) = (self.slots.clone(), self.jail_ended.clone());
@@ -67,12 +89,12 @@ impl Tasks {
     /// For work that has nothing to finish once the jail has ended.
     pub fn spawn_until_end(&self, work: impl Future<Output = ()> + Send + 'static) {
         let jail_ended = self.jail_ended.clone();
-        self.reactor.tasks.spawn(async move { wait::unless(jail_ended.cancelled(), work).await });
+        self.runtime.spawn(async move { wait::unless(jail_ended.cancelled(), work).await });
     }
 
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         let (running, jail_ended) = (self.running.clone(), self.jail_ended.clone());
-        self.reactor.tasks.spawn(async move {
+        self.runtime.spawn(async move {
             let too_late = async {
                 jail_ended.cancelled().await;
                 tokio::time::sleep(LAST_DELIVERY).await;
@@ -89,7 +111,7 @@ impl Tasks {
         is_wanted: impl Fn() -> bool,
     ) -> Result<T, Errno> {
         let (reply, answer) = mpsc::channel();
-        let task = self.reactor.tasks.spawn(async move { drop(reply.send(work.await)) });
+        let task = self.runtime.spawn(async move { drop(reply.send(work.await)) });
         loop {
             match answer.recv_timeout(CHECK_INTERVAL) {
                 Ok(result) => {
@@ -108,7 +130,7 @@ impl Tasks {
 impl Drop for Tasks {
     fn drop(&mut self) {
         self.jail_ended.cancel();
-        self.running = None;
+        self.spawner.running = None;
         // The process may be about to exit, and what a child wrote last must still arrive.
         if !self.reactor.is_current() {
             let _ = lock(&self.all_ended).recv_timeout(LAST_DELIVERY);

@@ -76,6 +76,7 @@ struct Resolved {
     descriptors: BTreeMap<u32, DescriptorGrant>,
     net: Vec<net::NetGrant>,
     http: Vec<Arc<net::HttpGrant>>,
+    listen: Vec<net::ListenGrant>,
     upstream: Option<Arc<net::Upstream>>,
     secrets: Vec<net::Secret>,
     rules: Vec<Arc<Rule>>,

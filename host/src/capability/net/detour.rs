@@ -1,8 +1,6 @@
 //! The two functions of `wasi:sockets/tcp` that differ when a socket goes through the upstream proxy.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
 use wasmtime::StoreContextMut;
 use wasmtime::component::{LinkerInstance, Resource};
@@ -11,6 +9,7 @@ use wasmtime_wasi::p2::bindings::sockets::tcp::HostTcpSocket;
 use wasmtime_wasi::p2::{Network, SocketResult, TcpSocket};
 
 use super::State;
+use super::listen::at_once;
 use super::sockets::{SocketsView, own_view};
 use crate::bind::Has;
 
@@ -37,7 +36,7 @@ pub(super) fn link<T: Has<State>>(tcp: &mut LinkerInstance<'_, T>) -> wasmtime::
 }
 
 /// Hands a socket's error to the guest, and any other on as a trap.
-fn for_guest<R>(result: SocketResult<R>) -> wasmtime::Result<(Result<R, ErrorCode>,)> {
+pub(super) fn for_guest<R>(result: SocketResult<R>) -> wasmtime::Result<(Result<R, ErrorCode>,)> {
     Ok((result.map(Ok).or_else(|error| error.downcast().map(Err))?,))
 }
 
@@ -64,12 +63,7 @@ impl SocketsView<'_> {
             SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
         };
         let (mut wasi, this) = (self.wasi(), || Socket::new_borrow(socket));
-        // The address check answers at once for this address, so one poll is enough.
-        let network = Resource::new_borrow(network);
-        let polled = pin!(wasi.start_bind(this(), network, any.into()))
-            .poll(&mut Context::from_waker(Waker::noop()));
-        let Poll::Ready(bound) = polled else { return Err(ErrorCode::Unknown.into()) };
-        bound?;
+        at_once(wasi.start_bind(this(), Resource::new_borrow(network), any.into()))?;
         wasi.finish_bind(this())?;
         Ok(SocketAddr::from(wasi.local_address(this())?).port())
     }

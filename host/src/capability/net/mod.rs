@@ -4,6 +4,7 @@
 mod detour;
 #[cfg(feature = "http")]
 mod http;
+mod listen;
 mod lookup;
 mod sockets;
 #[cfg(feature = "wasi3")]

@@ -1,4 +1,4 @@
-//! `wasi:sockets`: outgoing TCP, and nothing else.
+//! `wasi:sockets`: TCP, and nothing else.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use wasmtime::component::{HasData, Linker, Resource, ResourceTable};
 use wasmtime_wasi::WasiCtx;
-use wasmtime_wasi::p2::bindings::sockets::network::{
-    self, ErrorCode, IpAddressFamily, IpSocketAddress,
-};
+use wasmtime_wasi::p2::bindings::sockets::network::{self, ErrorCode, IpAddressFamily};
 use wasmtime_wasi::p2::bindings::sockets::{instance_network, ip_name_lookup, tcp_create_socket};
 use wasmtime_wasi::p2::bindings::sync::sockets::{tcp, udp, udp_create_socket};
 use wasmtime_wasi::p2::{Network, SocketError, SocketResult, TcpSocket, UdpSocket};
@@ -79,8 +77,10 @@ async fn is_allowed(
     purpose: SocketAddrUse,
 ) -> bool {
     match purpose {
-        // Wasmtime asks this before it connects. The guest's own binds never get this far.
-        SocketAddrUse::TcpBind => address.ip().is_unspecified() && address.port() == 0,
+        // Wasmtime asks this before it connects. The guest's own binds have been judged already.
+        SocketAddrUse::TcpBind if address.ip().is_unspecified() && address.port() == 0 => true,
+        SocketAddrUse::TcpBind | SocketAddrUse::TcpListen => dialer.is_granted_listener(address),
+        SocketAddrUse::TcpAccept => true,
         SocketAddrUse::TcpConnect => {
             if let Some(is_allowed) = detours.admit(address).await {
                 return is_allowed;
@@ -127,14 +127,9 @@ pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()
     udp_create_socket::add_to_linker::<T, OwnSockets>(linker, own_view)?;
     ip_name_lookup::add_to_linker::<T, OwnSockets>(linker, own_view)?;
 
-    const DENIED: (Result<(), ErrorCode>,) = (Err(ErrorCode::AccessDenied),);
     let mut tcp = linker.instance(TCP_INTERFACE)?;
     super::detour::link(&mut tcp)?;
-    tcp.func_wrap(
-        "[method]tcp-socket.start-bind",
-        |_, _: (Resource<TcpSocket>, Resource<Network>, IpSocketAddress)| Ok(DENIED),
-    )?;
-    tcp.func_wrap("[method]tcp-socket.start-listen", |_, _: (Resource<TcpSocket>,)| Ok(DENIED))
+    super::listen::link(&mut tcp)
 }
 
 impl SocketsView<'_> {

@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use super::syscall::Syscall;
 use crate::confine::provided::ProvidedFile;
 use crate::confine::seccomp::filter::Wanted;
+use crate::confine::view::gateway::ViewSockets;
 
 /// Answers, or only observes, some system calls. It runs on the broker's thread, which has no
 /// capabilities and serves a whole team, so anything slow belongs in [`Answer::Later`].
@@ -44,6 +45,21 @@ pub(crate) trait Connector: Send + Sync {
         call: &Syscall,
         to: SocketAddr,
         attach: &dyn Fn() -> nix::Result<OwnedFd>,
+    ) -> nix::Result<()>;
+
+    /// The address at which a jail without a view may listen, in place of `asked`.
+    fn admit_listener(&self, call: &Syscall, asked: SocketAddr) -> nix::Result<SocketAddr>;
+
+    /// Whether a listener at this address in a view is to be reached from outside.
+    fn publishes(&self, inner: SocketAddr) -> bool;
+
+    /// Leads connections from outside to `socket`, which listens at `inner` in the view. It may block.
+    fn publish(
+        &self,
+        call: &Syscall,
+        socket: &OwnedFd,
+        inner: SocketAddr,
+        view: &ViewSockets,
     ) -> nix::Result<()>;
 
     /// Starts to answer the DNS queries that arrive on this UDP socket.

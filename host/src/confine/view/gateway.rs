@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use nix::libc;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -38,6 +38,34 @@ pub(crate) struct Gateway {
     listener: Mutex<OwnedFd>,
     /// A UDP socket at [`RESOLVER`].
     pub lookups: OwnedFd,
+    pub sockets: ViewSockets,
+}
+
+/// Makes sockets in a view's network. It holds a pidfd of the view's init.
+#[derive(Clone)]
+pub(crate) struct ViewSockets(Arc<OwnedFd>);
+
+impl ViewSockets {
+    /// A TCP socket that does not block.
+    #[allow(unsafe_code)]
+    pub fn tcp(&self, is_ipv4: bool) -> nix::Result<OwnedFd> {
+        let family = if is_ipv4 { AddressFamily::INET } else { AddressFamily::INET6 };
+        let made = Cell::new(None);
+        let make = || {
+            let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNET;
+            // SAFETY: the call takes only numbers.
+            unsafe {
+                syscall(libc::SYS_setns, [self.0.as_raw_fd() as usize, namespaces as usize])
+            }?;
+            made.set(Some(
+                socket_with(family, SocketType::STREAM, FLAGS, None).map_err(raw::errno)?,
+            ));
+            Ok(())
+        };
+        // SAFETY: it only makes system calls, through `rustix` and `raw`.
+        unsafe { raw::in_helper(&mut Stack::new(), make) }?;
+        made.into_inner().ok_or(nix::Error::EINTR)
+    }
 }
 
 impl Gateway {
@@ -61,12 +89,15 @@ impl Gateway {
                 .iter()
                 .try_for_each(|(source, target)| mount(source, target))
                 .map_err(raw::errno)?;
-            opened.set(Some(Self { listener: listener.into(), lookups }));
+            opened.set(Some((listener, lookups)));
             Ok(())
         };
         // SAFETY: it only makes system calls, through `rustix` and `raw`.
         unsafe { raw::in_helper(&mut Stack::new(), open) }?;
-        opened.into_inner().ok_or(nix::Error::EINTR)
+        let (listener, lookups) = opened.into_inner().ok_or(nix::Error::EINTR)?;
+        let init =
+            rustix::io::fcntl_dupfd_cloexec(&view.init.process.pidfd, 0).map_err(raw::errno)?;
+        Ok(Self { listener: listener.into(), lookups, sockets: ViewSockets(init.into()) })
     }
 
     /// Has `connect` lead `socket` here, and returns the host's end of that connection. Where the

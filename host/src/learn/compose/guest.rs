@@ -7,6 +7,7 @@ use super::composer::Composer;
 use super::grants::shared_lists;
 use crate::learn::paths::UsedPaths;
 use crate::learn::trace::Use;
+use crate::policy::net::{ListenSpec, parse_listener};
 use crate::policy::spec::{Renaming, Spec};
 use crate::policy::{Access, PathGrant, Policy, Request, Rule, real_path};
 
@@ -16,6 +17,7 @@ impl<'a> Composer<'a> {
         self.add_shared_paths(spec, shell);
         let shell_uses = shell.into_iter().flat_map(|rule| self.uses_of(Some(rule)));
         self.add_net(&mut spec.net, None, self.uses_of(None).chain(shell_uses));
+        self.add_listeners(spec);
         let uses_cpu_info = self.record.uses.iter().any(|it| it.request == Request::CpuInfo);
         if uses_cpu_info && self.given.decide(&Request::CpuInfo).is_allowed() {
             spec.cpu_info.get_or_insert(true.into());
@@ -27,6 +29,18 @@ impl<'a> Composer<'a> {
             }
             self.add_may_run(&mut spec.may_run, shell, is_new, &search_path);
         }
+    }
+
+    fn add_listeners(&self, spec: &mut Spec) {
+        let used = self.record.uses.iter().filter_map(|used| match &used.request {
+            Request::Listen(address) => parse_listener(address).ok(),
+            _ => None,
+        });
+        let held =
+            Vec::from_iter(spec.listen.iter().flat_map(|it| parse_listener(&it.value.text())));
+        let is_given = |address| self.given.listen_grants().iter().any(|it| it.address == address);
+        let missing = BTreeSet::from_iter(used.filter(|it| is_given(*it) && !held.contains(it)));
+        spec.listen.extend(missing.iter().map(|it| ListenSpec::Text(it.to_string()).into()));
     }
 
     fn add_shared_paths(&mut self, spec: &mut Spec, shell: Option<&Rule>) {

@@ -9,8 +9,9 @@ use nix::errno::Errno;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::PROXY;
+use super::inbound::Inbound;
 use super::resolver::Resolver;
-use crate::confine::{Connector, Syscall};
+use crate::confine::{Connector, Syscall, ViewSockets};
 use crate::net::proxy::Proxy;
 use crate::net::relay::{Lease, relay};
 use crate::net::socket::Connection;
@@ -23,6 +24,7 @@ pub(super) struct Egress {
     pub dialer: Dialer,
     pub resolver: Arc<Resolver>,
     pub authority: Option<Authority>,
+    pub inbound: Inbound,
     pub tasks: Tasks,
 }
 
@@ -85,6 +87,33 @@ impl Connector for Egress {
                 tracing::warn!("children can no longer look up names: {error}");
             }
         });
+    }
+
+    fn admit_listener(&self, call: &Syscall, asked: SocketAddr) -> nix::Result<SocketAddr> {
+        self.dialer.for_process(call.pid).admit_listener(asked).ok_or(Errno::EACCES)
+    }
+
+    fn publishes(&self, inner: SocketAddr) -> bool {
+        self.dialer.policy().decide_listen(inner).1.is_allowed()
+    }
+
+    fn publish(
+        &self,
+        call: &Syscall,
+        socket: &OwnedFd,
+        inner: SocketAddr,
+        view: &ViewSockets,
+    ) -> nix::Result<()> {
+        let policy = self.dialer.policy();
+        let granted = policy.listen_grants().iter().map(|grant| grant.address);
+        for outer in granted.filter(|outer| outer.port() == inner.port()) {
+            self.admit_listener(call, outer)?;
+            self.inbound.publish(outer, (socket, inner), view, &self.tasks).map_err(|error| {
+                tracing::warn!("a child cannot listen at {outer}: {error}");
+                Errno::try_from(error).unwrap_or(Errno::EIO)
+            })?;
+        }
+        Ok(())
     }
 
     fn expect_lookup(&self, call: &Syscall, port: u16) {

@@ -1,7 +1,9 @@
-//! Children's way out. A child never connects by itself: the broker hands each `connect` to this.
+//! Children's way to the network. A child never connects or listens by itself: the broker hands each
+//! such call to this.
 
 mod connector;
 mod dns;
+mod inbound;
 mod resolver;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -14,6 +16,7 @@ use crate::confine::Extras;
 use crate::gate::Gate;
 use crate::policy::{Policy, PrivateView, Rule};
 use connector::Egress;
+use inbound::Inbound;
 use resolver::Resolver;
 
 /// Where children are told that the proxy is. Nothing listens there: `connect` recognises it.
@@ -37,7 +40,7 @@ impl TeamNetwork {
             return Ok(());
         }
         let has_grant = policy.grants_net_to(rule);
-        if !has_grant && !is_watched {
+        if !has_grant && !is_watched && policy.listen_grants().is_empty() {
             return Ok(());
         }
         let secure = policy.http_grants().iter().filter(|table| table.url.is_secure);
@@ -59,7 +62,13 @@ impl TeamNetwork {
         if policy.private_view() != PrivateView::Off {
             extras.files.extend(resolver.files());
         }
-        extras.connector = Some(Arc::new(Egress { dialer, resolver, authority, tasks }));
+        extras.connector = Some(Arc::new(Egress {
+            dialer,
+            resolver,
+            authority,
+            inbound: Inbound::default(),
+            tasks,
+        }));
         Ok(())
     }
 }

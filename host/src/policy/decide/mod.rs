@@ -59,6 +59,7 @@ impl Policy {
             Request::CpuInfo => self.0.cpu_info().decision,
             Request::Team(name) => self.0.team_name(name).decision,
             Request::Net(address) => self.check_net(address),
+            Request::Listen(address) => self.check_listen(address),
             Request::Http { method, url } => self.check_http(method, url),
             Request::Exec(program) => self.0.exec(program),
             Request::Call(name) => self.0.call(name),

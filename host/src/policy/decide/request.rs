@@ -59,6 +59,8 @@ pub enum Request {
         /// The URL. A run leaves out its query, which is not judged.
         url: String,
     },
+    /// To accept TCP connections at `[ADDRESS:]PORT`.
+    Listen(String),
 }
 
 /// What [`Request::Run`] and [`Request::Shell`] have in common.
@@ -72,7 +74,8 @@ pub(crate) struct Launch<'a> {
 
 impl Request {
     /// Reads `read PATH`, `write PATH`, `map PATH`, `list PATH`, `run PROGRAM ARG...`, `shell LINE`,
-    /// `net HOST:PORT`, `http METHOD URL`, `cpu-info`, `team NAME`, `exec PATH` or `call NAME`.
+    /// `net HOST:PORT`, `http METHOD URL`, `listen [ADDRESS:]PORT`,
+    /// `cpu-info`, `team NAME`, `exec PATH` or `call NAME`.
     pub fn parse<S: AsRef<str>>(words: &[S]) -> Result<Self, PolicyError> {
         Self::parse_at(words, &Origin::new(text::words(words)))
     }
@@ -92,6 +95,7 @@ impl Request {
             ["shell", line] => Self::shell(line.into()),
             ["list", path] => Self::List(path.into()),
             ["net", address] => Self::Net(address.into()),
+            ["listen", address] => Self::Listen(address.into()),
             ["http", method, url] => Self::Http { method: method.into(), url: url.into() },
             ["exec", path] => Self::Exec(path.into()),
             ["call", name] => Self::Call(name.into()),
@@ -99,7 +103,7 @@ impl Request {
             ["team", name] => Self::Team(name.into()),
             _ => {
                 return Err(origin.error(
-                    "a request is read|write|map|list|exec PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, http METHOD URL, cpu-info, team NAME or call NAME",
+                    "a request is read|write|map|list|exec PATH, run PROGRAM ARG..., shell LINE, net HOST:PORT, http METHOD URL, listen [ADDRESS:]PORT, cpu-info, team NAME or call NAME",
                 ));
             }
         })
@@ -127,6 +131,7 @@ impl Request {
             Self::Team(name) => vec!["team", name],
             Self::List(path) => vec!["list", path],
             Self::Net(address) => vec!["net", address],
+            Self::Listen(address) => vec!["listen", address],
             Self::Http { method, url } => vec!["http", method, url],
             Self::Exec(path) => vec!["exec", path],
             Self::Call(name) => vec!["call", name],
@@ -164,6 +169,7 @@ impl Request {
             }
             Self::Run { .. } | Self::Shell { .. } | Self::CpuInfo | Self::Team(_) => None,
             Self::Net(address) => crate::policy::net::malformation(address),
+            Self::Listen(address) => crate::policy::net::parse_listener(address).err(),
             Self::Http { method, url } => crate::policy::net::parse_request(method, url).err(),
             Self::Exec(_) | Self::Call(_) => None,
         }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::policy::net::{Destination, parse_request};
+use crate::policy::net::{Destination, parse_listener, parse_request};
 use crate::policy::{Policy, Request, real_path};
 
 /// One of the things that a policy tolerates. `base` is the folder at which its paths start.
@@ -98,6 +98,9 @@ impl Policy {
             }
             (Request::Net(entry), Request::Net(address)) => {
                 Destination::parse(entry) == Destination::parse(address)
+            }
+            (Request::Listen(entry), Request::Listen(address)) => {
+                parse_listener(entry) == parse_listener(address)
             }
             (Request::Http { method: own, url: entry }, Request::Http { method, url }) => {
                 let both = parse_request(own, entry).ok().zip(parse_request(method, url).ok());

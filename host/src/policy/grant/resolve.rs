@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::rule::check_variable;
 use crate::base::wording::Wording;
 use crate::base::{sys, text};
-use crate::policy::net::{HttpGrant, NetGrant};
+use crate::policy::net::{HttpGrant, ListenGrant, NetGrant};
 use crate::policy::path::exclusion::Exclusion;
 use crate::policy::path::hide::{HidePattern, Hiding};
 use crate::policy::spec::origin::{Origin, PolicyError, Sources, Stated};
@@ -61,6 +61,11 @@ impl Resolved {
         for grant in &spec.net {
             let origin = sources.origin(grant, "net", &text::word(&grant.value));
             self.net.push(NetGrant::new(&grant.value, origin)?);
+        }
+        for grant in &spec.listen {
+            let typed = grant.value.text();
+            let origin = sources.origin(grant, "listen", &text::word(&typed));
+            self.listen.push(ListenGrant::new(&typed, origin)?);
         }
         for table in &spec.http {
             self.http.push(HttpGrant::new(table, sources, &mut self.secrets)?.into());

@@ -25,6 +25,7 @@ impl Policy {
         all.hidings.extend_from_slice(&extra.hidings);
         all.index_paths();
         all.net.extend_from_slice(&extra.net);
+        all.listen.extend_from_slice(&extra.listen);
         all.http.extend_from_slice(&extra.http);
         all.secrets.extend_from_slice(&extra.secrets);
         all.rules.extend(extra.rules.iter().map(added));

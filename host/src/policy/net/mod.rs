@@ -1,9 +1,10 @@
-//! Network grants: `net` for connections, and `[[http]]` for requests.
+//! Network grants: `net` for connections, `[[http]]` for requests, and `listen`.
 
 mod endpoint;
 mod host;
 mod http;
 mod http_grant;
+mod listen;
 mod proxy_settings;
 mod requests;
 mod secrets;
@@ -14,6 +15,7 @@ pub(crate) use endpoint::{Endpoint, WebOrigin};
 pub(crate) use host::{Destination, Host, LOCALHOST, LOOPBACK, Scope, canonical, is_absolute};
 pub(crate) use http::{HttpRequest, HttpRuling, parse_request};
 pub(crate) use http_grant::HttpGrant;
+pub(crate) use listen::{ListenGrant, ListenSpec, parse_listener};
 pub(crate) use requests::{RequestPattern, is_ordinary};
 pub(crate) use secrets::{Hidden, Secret};
 pub(crate) use upstream::{ProxyServer, Upstream};

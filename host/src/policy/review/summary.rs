@@ -84,6 +84,10 @@ impl Policy {
             }
         }
         grants.net.iter().for_each(|grant| listing.add("net", &grant.shown, &grant.origin));
+        grants
+            .listen
+            .iter()
+            .for_each(|it| listing.add("listen", it.address.to_string(), &it.origin));
         if let Some(upstream) = &grants.upstream {
             upstream.urls().for_each(|url| listing.add("proxy", url, &upstream.origin));
         }

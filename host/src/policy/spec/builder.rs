@@ -8,7 +8,7 @@ use super::origin::{Origin, PolicyError, Sources};
 use super::{Comments, Renaming, Spec, Variables};
 use crate::base::wording::Wording;
 use crate::policy::grant::resolve::Input;
-use crate::policy::net::Upstream;
+use crate::policy::net::{ListenSpec, Upstream};
 use crate::policy::path::index::shell_name_of;
 use crate::policy::{
     Access, Expectation, Limits, Policy, PrivateView, Request, Resolved, RunRule, Verdict,
@@ -111,6 +111,13 @@ impl PolicyBuilder {
     /// CIDR range.
     pub fn net(mut self, destination: impl Into<String>) -> Self {
         self.spec.net.push(destination.into().into());
+        self
+    }
+
+    /// Lets the guest or a child accept TCP connections at `[ADDRESS:]PORT`. The default address is
+    /// 127.0.0.1.
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.spec.listen.push(ListenSpec::Text(address.into()).into());
         self
     }
 

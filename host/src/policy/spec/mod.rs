@@ -59,6 +59,7 @@ table! {
         deny_write: List<PathBuf>,
         hide: List<String>,
         net: List<String>,
+        listen: List<super::net::ListenSpec>,
         cpu_info: Option<Stated<bool>>,
         env: BTreeMap<String, Stated<String>>,
         pass_env: List<String>,

@@ -70,7 +70,7 @@ impl Sources {
 fn flag_for(key: &str) -> String {
     match key {
         "read" | "write" | "map" | "list" | "exec" | "fd" | "run" | "shell" | "cpu-info"
-        | "net" => {
+        | "net" | "listen" => {
             format!("--allow-{key}")
         }
         "pass-env" => "--env".into(),

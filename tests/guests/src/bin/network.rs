@@ -19,6 +19,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 scenarios!(
     tcp,
     peer,
+    greet,
     look_up,
     resolve,
     side_doors,
@@ -72,6 +73,18 @@ fn resolve() -> Result<()> {
         let stream = resolve_addresses(&instance_network(), name)?;
         stream.subscribe().block();
         Ok(stream.resolve_next_address().map_or_else(|error| error.name(), |_| "found").into())
+    })
+}
+
+/// Listens, greets one visitor, and prints where that was.
+fn greet() -> Result<()> {
+    for_each_argument(|address| {
+        let serve = || -> io::Result<String> {
+            let listener = TcpListener::bind(address)?;
+            listener.accept()?.0.write_all(b"hello")?;
+            Ok(listener.local_addr()?.ip().to_string())
+        };
+        Ok(serve().unwrap_or_else(|error| format!("{:?}", error.kind())))
     })
 }
 

@@ -7,6 +7,7 @@ mod guests;
 mod http_tables;
 mod kinds;
 mod limits;
+mod listening;
 mod lookups;
 mod proxy;
 mod secrets;

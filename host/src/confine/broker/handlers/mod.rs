@@ -3,6 +3,7 @@
 mod attributes;
 mod binding;
 mod inotify;
+mod listening;
 mod metadata;
 mod opening;
 mod scheduling;

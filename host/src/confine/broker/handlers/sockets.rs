@@ -22,6 +22,7 @@ use rustix::net::sockopt::{socket_domain, socket_protocol, socket_type};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, getpeername, getsockname, listen};
 
 use super::binding::{Bindings, with_address};
+use super::listening::GrantedSockets;
 use crate::base::fd;
 use crate::base::lock::lock;
 use crate::confine::broker::handler::{Answer, Connector, Handler};
@@ -40,6 +41,7 @@ pub(super) struct Sockets {
     network: Network,
     connector: Option<Arc<dyn Connector>>,
     bindings: Bindings,
+    granted: GrantedSockets,
     /// The TCP ports on which the jail has listened in its own network.
     own_ports: Mutex<HashSet<u16>>,
 }
@@ -77,7 +79,8 @@ impl Handler for Sockets {
 
 impl Sockets {
     pub fn new(network: Network, connector: Option<Arc<dyn Connector>>) -> Self {
-        Self { network, connector, bindings: Bindings::default(), own_ports: Mutex::default() }
+        let (bindings, granted, own_ports) = Default::default();
+        Self { network, connector, bindings, granted, own_ports }
     }
 
     /// Whether `socket` may have any address that is not a path.
@@ -125,7 +128,7 @@ impl Sockets {
                     socket.as_ref().filter(|it| is_udp(it) && self.is_free(call, it)) =>
             {
                 with_address(libc::SYS_connect, socket, &bytes)?;
-                local_port(socket).into_iter().for_each(|port| connector.expect_lookup(call, port));
+                local_address(socket).inspect(|local| connector.expect_lookup(call, local.port()));
                 Ok(done(()))
             }
             (address, _) => match socket.filter(|socket| self.is_free(call, socket)) {
@@ -168,6 +171,17 @@ impl Sockets {
             (_, Some(socket)) if self.is_free(call, &socket) => {
                 with_address(libc::SYS_bind, &socket, bytes).map(done)
             }
+            (Address::Ip(asked), socket)
+                if self.network == Network::Connector
+                    && asked.port() != 0
+                    && socket.as_ref().is_none_or(is_tcp)
+                    && let Some(connector) = self.connector.clone() =>
+            {
+                let granted = self.granted.clone();
+                Ok(Answer::later(move |call| {
+                    granted.bind(call, socket, asked, &*connector).map(done)
+                }))
+            }
             _ => Ok(NO_ACCESS),
         }
     }
@@ -175,15 +189,28 @@ impl Sockets {
     /// On a socket with no address, `listen` picks one that the whole network can reach.
     fn listen(&self, call: &Syscall, socket: Option<OwnedFd>) -> nix::Result<Answer> {
         let Some(socket) = socket else {
-            let listens = self.bindings.has_socket(&call.descriptor(call.args[0] as RawFd)?)?;
+            let socket = call.descriptor(call.args[0] as RawFd)?;
+            let listens = self.bindings.has_socket(&socket)? || self.granted.has(&socket)?;
             return Ok(if listens { done(()) } else { NO_ACCESS });
         };
-        if !self.is_free(call, &socket) && !self.bindings.has_socket(&socket)? {
+        if !self.is_free(call, &socket)
+            && !self.bindings.has_socket(&socket)?
+            && !self.granted.has(&socket)?
+        {
             return Ok(NO_ACCESS);
         }
         listen(&socket, call.args[1] as i32).map_err(errno)?;
-        lock(&self.own_ports).extend(local_port(&socket));
-        Ok(done(()))
+        let address = local_address(&socket);
+        lock(&self.own_ports).extend(address.map(|address| address.port()));
+        match (address, self.connector.clone(), &call.jail().gateway) {
+            (Some(inner), Some(connector), Some(gateway)) if connector.publishes(inner) => {
+                let view = gateway.sockets.clone();
+                Ok(Answer::later(move |call| {
+                    connector.publish(call, &socket, inner, &view).map(done)
+                }))
+            }
+            _ => Ok(done(())),
+        }
     }
 }
 
@@ -236,8 +263,8 @@ fn is_udp(socket: &OwnedFd) -> bool {
     is_ip(socket) && socket_type(socket) == Ok(SocketType::DGRAM)
 }
 
-fn local_port(socket: &OwnedFd) -> Option<u16> {
-    Some(SocketAddr::try_from(getsockname(socket).ok()?).ok()?.port())
+fn local_address(socket: &OwnedFd) -> Option<SocketAddr> {
+    getsockname(socket).ok()?.try_into().ok()
 }
 
 #[allow(unsafe_code)]
