@@ -8,6 +8,7 @@ use crate::policy::{Access, Origin, PathGrant, Policy, Rule, system_grants};
 /// One thing that a policy makes reachable. Its text is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Grant {
     /// Who gets it: `guest`, `children`, or `child NAME` for the programs of one rule. Children get
     /// the guest's path grants too.
@@ -68,6 +69,7 @@ impl Listing {
 impl Policy {
     /// Everything that the guest and its children can reach, the system's implicit paths included.
     /// The values of variables are left out.
+    #[doc(hidden)]
     pub fn grants(&self) -> Vec<Grant> {
         let grants = &self.0;
         let mut listing = Listing { holder: "guest".into(), grants: Vec::new() };

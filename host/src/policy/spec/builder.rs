@@ -86,6 +86,7 @@ impl PolicyBuilder {
     }
 
     /// [`dir`](Self::dir) or [`dir_ro`](Self::dir_ro), from the text `HOST[::GUEST]`.
+    #[doc(hidden)]
     pub fn dir_from_text(mut self, text: impl Into<String>, writable: bool) -> Self {
         let list = if writable { &mut self.spec.dir } else { &mut self.spec.dir_ro };
         list.push(Renaming::Joined(text.into()).into());
@@ -244,6 +245,7 @@ impl PolicyBuilder {
 
     /// Has errors name the flags of `lockgate run`, for a program that offers the same. By default
     /// they name the keys of the policy file.
+    #[doc(hidden)]
     pub fn name_flags_in_errors(mut self) -> Self {
         self.wording = Wording::Flags;
         self
