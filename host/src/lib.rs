@@ -83,6 +83,11 @@ pub use sync::{Barrier, Blob, BlobWriter, Channel, Counter, Member};
 pub use team::Team;
 pub use wait::CancelToken;
 
+/// For threads that have no executor: runs the `_async` methods beside waits of your own.
+pub mod blocking {
+    pub use crate::wait::{block_on, until as sleep_until};
+}
+
 /// Network grants that take more than a host and a port.
 pub mod network {
     pub use crate::policy::HttpRule;

@@ -10,6 +10,7 @@ pub(crate) mod quota;
 pub(crate) mod status;
 pub(crate) mod sys;
 pub(crate) mod text;
+pub(crate) mod unshared;
 pub(crate) mod usage;
 pub(crate) mod wording;
 pub(crate) mod write_budget;

@@ -12,6 +12,7 @@ use super::started::Started;
 use super::stream::{Reader, Writer};
 use crate::base::error::{Result, fail};
 use crate::base::status::ExitStatus;
+use crate::base::unshared::Unshared;
 use crate::policy::Request;
 use crate::stdio::{Endpoint, WorkerOutput};
 use crate::wait;
@@ -63,13 +64,24 @@ pub(crate) struct Pipeline {
     pub stdout: Option<Reader>,
     pub stderr: Option<Reader>,
     pub last_reader: LastReader,
+    pub(super) pipes: Vec<Unshared>,
     outcome: Option<PipelineStatus>,
 }
 
 impl Pipeline {
     pub(super) fn new(owner: Children) -> Self {
         let (stages, relays, stdin, stdout, stderr, last_reader, outcome) = Default::default();
-        Self { owner, stages, relays, stdin, stdout, stderr, last_reader, outcome }
+        Self {
+            owner,
+            stages,
+            relays,
+            stdin,
+            stdout,
+            stderr,
+            last_reader,
+            pipes: Vec::new(),
+            outcome,
+        }
     }
 
     pub async fn wait(&mut self, timeout: Option<Duration>) -> Result<PipelineStatus> {

@@ -14,6 +14,7 @@ use nix::poll::PollFlags;
 use crate::base::error::{Doing, Result};
 use crate::base::fd;
 use crate::base::lock::lock;
+use crate::base::unshared::{self, Unshared};
 use crate::stdio::{Endpoint, WorkerOutput};
 use crate::wait::{self, CancelToken};
 
@@ -21,6 +22,7 @@ pub(crate) struct Relay {
     write_end: io::PipeWriter,
     forwarder: Arc<Forwarder>,
     thread: Option<JoinHandle<()>>,
+    _unshared: Unshared,
 }
 
 struct Forwarder {
@@ -33,14 +35,14 @@ struct Forwarder {
 
 impl Relay {
     pub fn start(output: WorkerOutput) -> io::Result<Self> {
-        let (read_end, write_end) = io::pipe()?;
+        let (read_end, write_end, _unshared) = unshared::pipe()?;
         let pipe = Mutex::new(Some(Endpoint::pipe(read_end.into())?.into()));
         let forwarder = Arc::new(Forwarder { pipe, output, stop: CancelToken::new() });
         let own = forwarder.clone();
         let thread = thread::Builder::new().name("lockgate-relay".into()).spawn(move || {
             wait::block_on(own.stop.guard(own.pump()));
         })?;
-        Ok(Self { write_end, forwarder, thread: Some(thread) })
+        Ok(Self { write_end, forwarder, thread: Some(thread), _unshared })
     }
 
     /// Opened anew, so that one child's `O_NONBLOCK` is not another's.

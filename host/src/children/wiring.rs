@@ -4,15 +4,13 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use nix::fcntl::OFlag;
-use nix::unistd::pipe2;
-
 use super::parent::{NewChild, Parent};
 use super::pipeline::{LastReader, Pipeline};
 use super::relay::Relay;
 use super::shell::ShellLine;
 use super::stream::{Reader, Writer};
 use crate::base::error::{Doing, Result, fail};
+use crate::base::unshared;
 use crate::policy::{Permit, Policy, Request};
 use crate::process::Invocation;
 use crate::stdio::{Output, Stdio, WorkerOutput};
@@ -61,7 +59,7 @@ impl Parent {
             let (next_input, stage_output) = if pipeline.stages.len() + 1 == count {
                 (input.clone(), output.clone())
             } else {
-                pipe().map(|(read_end, write_end)| (read_end.into(), write_end.into()))?
+                pipeline.pipe().map(|(read_end, write_end)| (read_end.into(), write_end.into()))?
             };
             let streams = [std::mem::replace(&mut input, next_input), stage_output, errors.clone()];
             let dir = dir.transpose().doing("cannot enter the working directory")?;
@@ -108,7 +106,7 @@ impl Pipeline {
             }
             Link::Stream(reader) => reader.hand_over(),
             Link::Piped => {
-                let (theirs, ours) = pipe()?;
+                let (theirs, ours) = self.pipe()?;
                 self.stdin = Some(Writer::pipe(ours, "a child's stdin".into())?);
                 Ok(theirs)
             }
@@ -140,7 +138,7 @@ impl Pipeline {
                 (stream.hand_over()?.into(), None, reader)
             }
             Link::Piped => {
-                let (ours, theirs) = pipe()?;
+                let (ours, theirs) = self.pipe()?;
                 let reader = Reader::pipe(ours, format!("a child's {name}"))?;
                 let (pipe, reached_end) =
                     (Arc::downgrade(&reader.stream.endpoint), reader.reached_end.clone());
@@ -159,10 +157,12 @@ impl Pipeline {
         self.relays.push(relay.clone());
         Ok(relay.open_for_child().doing("cannot open a relay")?.into())
     }
-}
 
-fn pipe() -> Result<(OwnedFd, OwnedFd)> {
-    pipe2(OFlag::O_CLOEXEC).doing("cannot make a pipe")
+    fn pipe(&mut self) -> Result<(OwnedFd, OwnedFd)> {
+        let (read_end, write_end, unshared) = unshared::pipe().doing("cannot make a pipe")?;
+        self.pipes.push(unshared);
+        Ok((read_end.into(), write_end.into()))
+    }
 }
 
 pub(crate) fn null() -> Result<OwnedFd> {

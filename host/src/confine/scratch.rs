@@ -4,7 +4,6 @@
 //! serves only to remove what is empty, which follows no link.
 
 use std::ffi::{CStr, CString};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -15,6 +14,7 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, Result};
 use rustix::path::DecInt;
+use rustix::rand::{GetRandomFlags, getrandom};
 
 /// What dropping a folder removes. The rest is left to whoever removes the folder above it.
 const QUICK_REMOVALS: usize = 64;
@@ -38,8 +38,11 @@ impl Scratch {
     }
 
     fn within(parent: Arc<OwnedFd>, prefix: &str) -> io::Result<Self> {
+        // From the kernel, since forks of one process would draw the same from a generator of its own.
+        let mut bytes = [0; 8];
+        getrandom(&mut bytes, GetRandomFlags::empty())?;
         // Short, since the path of a Unix socket has only 108 bytes.
-        let random = RandomState::new().hash_one(()) >> 24;
+        let random = u64::from_ne_bytes(bytes) >> 24;
         let name = CString::new(format!("{prefix}{random:010x}"))?;
         mkdirat(&parent, &name, Mode::RWXU)?;
         match openat(&parent, &name, HOLD_FOLDER, Mode::empty()) {

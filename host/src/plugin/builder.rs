@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use wasmtime::StoreContextMut;
-use wasmtime::component::{Instance, Linker};
+use wasmtime::component::{Component, Instance, Linker};
 
 use super::blueprint::{Blueprint, MakeBindings, MakeState};
 use super::call::Plugin;
@@ -17,7 +17,8 @@ use crate::runtime::{Code, LoadError, Runtime, StoreData, link_component, linker
 use crate::scope::{Options, Scope, guest_option_methods};
 use crate::team::Team;
 
-type AddImports<T> = Box<dyn FnOnce(&mut Linker<StoreData<T>>) -> wasmtime::Result<()> + Send>;
+type AddImports<T> =
+    Box<dyn FnOnce(&mut Linker<StoreData<T>>, &Component) -> wasmtime::Result<()> + Send>;
 
 /// Sets up a [`Plugin`]. By default its calls block, its stdin is empty and its output is discarded.
 #[must_use]
@@ -74,8 +75,16 @@ impl<B, T: Send> PluginBuilder<B, T> {
     /// Lets `add` define host functions, beside WASI's and Lockgate's. A deadline cannot interrupt
     /// one that blocks its thread.
     pub fn link(
-        mut self,
+        self,
         add: impl FnOnce(&mut Linker<StoreData<T>>) -> wasmtime::Result<()> + Send + 'static,
+    ) -> Self {
+        self.link_for(|linker, _| add(linker))
+    }
+
+    /// [`link`](Self::link), for host functions that depend on what the component imports.
+    pub fn link_for(
+        mut self,
+        add: impl FnOnce(&mut Linker<StoreData<T>>, &Component) -> wasmtime::Result<()> + Send + 'static,
     ) -> Self {
         self.imports.push(Box::new(add));
         self
@@ -111,7 +120,7 @@ impl<B, T: Send> PluginBuilder<B, T> {
             return Err(LoadError::CoreModule);
         };
         let mut linker = linker_for(&component, waiting)?;
-        imports.into_iter().try_for_each(|add| add(&mut linker)).map_err(|error| {
+        imports.into_iter().try_for_each(|add| add(&mut linker, &component)).map_err(|error| {
             LoadError::Engine(text::escaped(&format!("adding host functions: {error:#}")))
         })?;
         let linked = link_component(&linker, &component)?;

@@ -4,11 +4,14 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Semaphore;
-use wasmtime::component::Instance;
+use wasmtime::component::types::ComponentFunc;
+use wasmtime::component::{ComponentExportIndex, Instance};
 
 use super::blueprint::Blueprint;
 use super::call::Plugin;
+use super::error::CallError;
 use crate::base::lock::lock;
+use crate::runtime::find_export;
 use crate::wait;
 
 /// Lends plugins to many threads or tasks, first come first served. Clones share one pool.
@@ -42,6 +45,13 @@ impl<B, T: Send> Plugin<B, T> {
 }
 
 impl<B, T: Send> PluginPool<B, T> {
+    /// Finds an export as [`Plugin::invoke`] does, for a caller that makes its arguments from its type.
+    /// Within a call, `Instance::get_func` takes the index.
+    pub fn export(&self, name: &str) -> Result<(ComponentExportIndex, ComponentFunc), CallError> {
+        let export = find_export(self.0.blueprint.linked.component(), name);
+        export.map(|it| (it.index, it.ty)).map_err(CallError::Invalid)
+    }
+
     /// Waits until a plugin is free.
     pub fn get(&self) -> PooledPlugin<B, T> {
         wait::block_on(self.get_async())

@@ -14,7 +14,7 @@ use nix::sys::stat::fstat;
 
 use super::exec::{Exec, Program};
 use crate::base::error::{Doing, Result, fail};
-use crate::base::{fd, text};
+use crate::base::{fd, text, unshared};
 use crate::confine::BrokeredJail;
 use crate::policy::{CHILD_PATH, Limits, Policy, Rule};
 
@@ -226,9 +226,10 @@ fn name_for_child<'a>(rule: &'a Rule, cwd: Option<&Path>) -> &'a Path {
 
 /// A pipe that holds `text`, or an error if that does not fit.
 fn readable(text: &str) -> std::io::Result<Arc<OwnedFd>> {
-    let (read_end, mut write_end) = std::io::pipe()?;
+    let (read_end, mut write_end, _unshared) = unshared::pipe()?;
     rustix::io::ioctl_fionbio(&write_end, true)?;
     write_end.write_all(text.as_bytes())?;
+    drop(write_end);
     Ok(Arc::new(read_end.into()))
 }
 

@@ -15,6 +15,7 @@ use super::error::Error;
 use super::state::State;
 use crate::base::error::Doing;
 use crate::base::status::ExitStatus as Status;
+use crate::base::unshared::Unshared;
 use crate::children::{CutShort, Reader, Relay, Started};
 use crate::wait;
 
@@ -36,6 +37,7 @@ pub struct Child {
     handle: Handle,
     relays: Vec<Arc<Relay>>,
     max_output: usize,
+    _unshared: Vec<Unshared>,
 }
 
 /// The host's ends of a program's streams.
@@ -45,13 +47,18 @@ pub(super) struct Ends {
     /// Stdout, and then stderr.
     pub outputs: [Option<PipeReader>; 2],
     pub terminal: Option<File>,
+    pub unshared: Vec<Unshared>,
 }
 
-/// It has the `Drop`, so that callers can move the streams out of a [`Child`].
-struct Handle {
+/// Kills or signals a [`Child`] while another thread waits for it. Dropping this does nothing.
+#[derive(Clone)]
+pub struct Control {
     started: Arc<Started>,
     sandbox: Arc<State>,
 }
+
+/// It has the `Drop`, so that callers can move the streams out of a [`Child`].
+struct Handle(Control);
 
 impl Child {
     pub(super) fn new(
@@ -61,13 +68,14 @@ impl Child {
         relays: Vec<Arc<Relay>>,
         max_output: usize,
     ) -> Self {
-        let Ends { stdin, outputs: [stdout, stderr], terminal } = ends;
+        let Ends { stdin, outputs: [stdout, stderr], terminal, unshared } = ends;
         Self {
             stdin,
             stdout,
             stderr,
             terminal,
-            handle: Handle { started, sandbox },
+            handle: Handle(Control { started, sandbox }),
+            _unshared: unshared,
             relays,
             max_output,
         }
@@ -75,27 +83,28 @@ impl Child {
 
     /// Its process id on the host. In a private view it knows itself by another.
     pub fn id(&self) -> u32 {
-        self.handle.started.process.pid()
+        self.handle.0.started.process.pid()
     }
 
     /// Kills it and all of its descendants, also after it has exited.
     pub fn kill(&self) {
-        if self.handle.check_process().is_ok() {
-            self.handle.sandbox.parent.children().end_these(slice::from_ref(&self.handle.started));
-        }
+        self.handle.0.kill();
     }
 
     /// Sends a signal to its process group. A number that is no signal's does nothing.
     pub fn signal(&self, number: i32) {
-        if self.handle.check_process().is_ok() {
-            self.handle.started.process.signal_group(number);
-        }
+        self.handle.0.signal(number);
+    }
+
+    /// A way to kill or signal it from elsewhere.
+    pub fn control(&self) -> Control {
+        self.handle.0.clone()
     }
 
     /// Its status, if it has exited.
     pub fn try_wait(&mut self) -> Result<Option<ExitStatus>, Error> {
-        self.handle.check_process()?;
-        self.handle.started.process.has_exited().then(|| wait::block_on(self.exit())).transpose()
+        self.handle.0.check_process()?;
+        self.handle.0.started.process.has_exited().then(|| wait::block_on(self.exit())).transpose()
     }
 
     /// Closes its stdin, and waits for it to exit.
@@ -110,7 +119,7 @@ impl Child {
 
     /// [`wait`](Self::wait), in a task. Dropping the future leaves the program running.
     pub async fn wait_async(&mut self) -> Result<ExitStatus, Error> {
-        self.handle.check_process()?;
+        self.handle.0.check_process()?;
         self.stdin = None;
         let status = self.exit().await?;
         let delivery = async {
@@ -122,14 +131,14 @@ impl Child {
         tokio::select! {
             biased;
             delivered = delivery => delivered,
-            () = wait::until(self.handle.started.deadline) => Err(Error::TimedOut(nothing_but(status))),
-            () = self.handle.sandbox.parent.children().given_up() => Err(Error::Cancelled),
+            () = wait::until(self.handle.0.started.deadline) => Err(Error::TimedOut(nothing_but(status))),
+            () = self.handle.0.sandbox.parent.children().given_up() => Err(Error::Cancelled),
         }
     }
 
     /// [`wait_with_output`](Self::wait_with_output), in a task.
     pub async fn wait_with_output_async(mut self) -> Result<Output, Error> {
-        self.handle.check_process()?;
+        self.handle.0.check_process()?;
         self.stdin = None;
         let (mut stdout, mut stderr, room) =
             (Vec::new(), Vec::new(), AtomicUsize::new(self.max_output));
@@ -140,7 +149,7 @@ impl Child {
                 collect(pipes.1, &mut stderr, &room)
             )
         };
-        let expiry = wait::until(self.handle.started.deadline);
+        let expiry = wait::until(self.handle.0.started.deadline);
         let collected = wait::unless(expiry, collecting).await;
         let ended = match collected.unwrap_or_else(|| Err(Error::TimedOut(nothing_but(killed())))) {
             Ok(_) => self.wait_async().await,
@@ -160,7 +169,7 @@ impl Child {
     }
 
     async fn exit(&self) -> Result<ExitStatus, Error> {
-        let Handle { started, sandbox } = &self.handle;
+        let Control { started, sandbox } = &self.handle.0;
         let status = ExitStatus::from_raw(match started.wait().await? {
             Status::Code(code) => i32::from(code) << 8,
             Status::Signal(signal) => signal.into(),
@@ -211,7 +220,21 @@ fn nothing_but(status: ExitStatus) -> Output {
     Output { status, stdout: Vec::new(), stderr: Vec::new() }
 }
 
-impl Handle {
+impl Control {
+    /// See [`Child::kill`].
+    pub fn kill(&self) {
+        if self.check_process().is_ok() {
+            self.sandbox.parent.children().end_these(slice::from_ref(&self.started));
+        }
+    }
+
+    /// See [`Child::signal`].
+    pub fn signal(&self, number: i32) {
+        if self.check_process().is_ok() {
+            self.started.process.signal_group(number);
+        }
+    }
+
     fn check_process(&self) -> Result<(), Error> {
         Ok(self.sandbox.parent.children().check_not_in_fork()?)
     }
@@ -219,14 +242,15 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let children = self.sandbox.parent.children();
-        if children.is_in_fork() || self.started.is_released.load(Relaxed) {
+        let Control { started, sandbox } = &self.0;
+        let children = sandbox.parent.children();
+        if children.is_in_fork() || started.is_released.load(Relaxed) {
             return;
         }
-        if self.started.process.has_exited() {
-            children.release(&self.started);
+        if started.process.has_exited() {
+            children.release(started);
         } else {
-            children.end_these(slice::from_ref(&self.started));
+            children.end_these(slice::from_ref(started));
         }
     }
 }
@@ -234,5 +258,11 @@ impl Drop for Handle {
 impl fmt::Debug for Child {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Child").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Control").field("id", &self.started.process.pid()).finish_non_exhaustive()
     }
 }

@@ -25,7 +25,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::SandboxBuilder;
-pub use child::Child;
+pub use child::{Child, Control};
 pub use command::Command;
 pub use error::Error;
 pub use stdio::Stdio;

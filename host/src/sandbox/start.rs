@@ -1,7 +1,6 @@
 //! Decides on a command, connects its streams and starts it.
 
 use std::ffi::OsStr;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use super::locate::Search;
 use super::stdio::Target;
 use super::terminal;
 use crate::base::error::{Doing, Result, fail};
-use crate::base::{fd, text};
+use crate::base::{fd, text, unshared};
 use crate::children::{NewChild, Relay, null};
 use crate::policy::{CHILD_PATH, Decision, Permit, Policy, Request, relative};
 use crate::process::{ChosenProgram, Invocation, PreparedJail};
@@ -48,7 +47,10 @@ impl Command {
             let target = self.streams[index].as_ref().unwrap_or(&defaults[index]);
             self.connect(index, target, &jail, &mut connections)
         };
-        let mut invocation = Invocation::new(&self.args, [connect(0)?, connect(1)?, connect(2)?]);
+        let (stdin, stdout) = (connect(0)?, connect(1)?);
+        let joins_stdout = matches!(self.streams[2], Some(Target::Stdout));
+        let stderr = if joins_stdout { stdout.clone() } else { connect(2)? };
+        let mut invocation = Invocation::new(&self.args, [stdin, stdout, stderr]);
         let Connections { ends, relays, terminal } = connections;
         if terminal.is_some() {
             let is_set = |name: &str| policy.child_env().chain(&rule.env).any(|(it, _)| it == name);
@@ -169,8 +171,10 @@ impl Command {
             (Target::Input(_) | Target::Output(_), _) => {
                 fail!(InvalidArgument, "{doing}: the stream goes the other way")
             }
+            (Target::Stdout, _) => fail!(InvalidArgument, "{doing}: only stderr can join stdout"),
             (Target::Piped, _) => {
-                let (reader, writer) = io::pipe().doing(doing)?;
+                let (reader, writer, unshared) = unshared::pipe().doing(doing)?;
+                made.ends.unshared.push(unshared);
                 if number == 0 {
                     made.ends.stdin = Some(writer);
                     reader.into()

@@ -19,6 +19,7 @@ pub(super) enum Target {
     Null,
     Inherit,
     Piped,
+    Stdout,
     Terminal,
     Descriptor(Arc<OwnedFd>),
     Input(Input),
@@ -39,6 +40,11 @@ impl Stdio {
     /// A new pipe, whose other end the [`Child`](super::Child) has.
     pub fn piped() -> Self {
         Self(Target::Piped)
+    }
+
+    /// For stderr: wherever the program's stdout goes.
+    pub fn stdout() -> Self {
+        Self(Target::Stdout)
     }
 
     /// A new terminal, which is also the program's controlling one. Its streams all share it, and the

@@ -53,7 +53,11 @@ pub(super) fn protect(
     caches.dedup();
     for policy in policies {
         for code in in_use {
-            if let Some(grant) = policy.write_grant_over(code.path()) {
+            let grant = match code {
+                NativeCode::Cache(path) => policy.write_grant_over(path),
+                NativeCode::Compiler(path) => policy.write_grant_over_unexcluded(path),
+            };
+            if let Some(grant) = grant {
                 return Err(code.refusal(grant));
             }
         }

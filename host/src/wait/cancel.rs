@@ -36,7 +36,8 @@ impl CancelToken {
         self.0.cancelled.load(SeqCst)
     }
 
-    pub(crate) async fn cancelled(&self) {
+    /// Waits until [`cancel`](Self::cancel) has been called, on any executor.
+    pub async fn cancelled(&self) {
         let notified = self.0.waiters.notified();
         if !self.is_cancelled() {
             notified.await;

@@ -19,7 +19,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::io::Interest;
 
 pub use cancel::CancelToken;
-pub(crate) use park::{SleepMeter, block_on, owns_thread};
+pub use park::block_on;
+pub(crate) use park::{SleepMeter, owns_thread};
 pub(crate) use reactor::Reactor;
 pub(crate) use reason::{on, take_abandoned, was_cancelled};
 
@@ -55,7 +56,8 @@ pub(crate) async fn within<T>(
     }
 }
 
-pub(crate) async fn until(deadline: Option<Instant>) {
+/// Waits until `deadline`, or for ever. Under any executor but [`block_on`] it needs tokio's timers.
+pub async fn until(deadline: Option<Instant>) {
     let Some(deadline) = deadline else { return std::future::pending().await };
     while Instant::now() < deadline {
         if owns_thread().await {

@@ -8,7 +8,7 @@ use std::sync::atomic::{
     AtomicU8, AtomicU64,
     Ordering::{Relaxed, SeqCst},
 };
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -17,6 +17,9 @@ use nix::libc;
 use nix::poll::PollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use smallvec::SmallVec;
+
+use crate::base::fork::ForkMark;
+use crate::base::lock::lock;
 
 const RUNNING: u8 = 0;
 const WOKEN: u8 = 1;
@@ -29,7 +32,8 @@ pub(super) const FALLBACK_TICK: Duration = Duration::from_millis(5);
 struct Sleeper {
     state: AtomicU8,
     thread: Thread,
-    doorbell: OnceLock<EventFd>,
+    /// A fork shares it with its parent, so a forked thread makes another.
+    doorbell: Mutex<Option<(Arc<EventFd>, ForkMark)>>,
     nanoseconds_asleep: AtomicU64,
 }
 
@@ -76,16 +80,17 @@ thread_local! {
         let sleeper = Arc::new(Sleeper {
             state: RUNNING.into(),
             thread: thread::current(),
-            doorbell: OnceLock::new(),
+            doorbell: Mutex::default(),
             nanoseconds_asleep: 0.into(),
         });
         Parker { waker: sleeper.clone().into(), sleeper, interests: RefCell::default(), watches_ever: Cell::new(0) }
     };
 }
 
-/// Runs `future` to its end on this thread.
+/// Runs `future` to its end on this thread, which sleeps meanwhile. Lockgate's futures need no tokio
+/// runtime here.
 #[inline]
-pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     // On a thread of tokio's, a task that has spent its budget would wait for ever to get a new one.
     let mut future = pin!(tokio::task::unconstrained(future));
     PARKER.with(|parker| {
@@ -156,12 +161,14 @@ impl Sleeper {
         self.nanoseconds_asleep.fetch_add(fell_asleep.elapsed().as_nanos() as u64, Relaxed);
     }
 
-    fn doorbell(&self) -> Option<&EventFd> {
-        if self.doorbell.get().is_none() {
-            let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
-            let _ = self.doorbell.set(EventFd::from_flags(flags).ok()?);
+    fn doorbell(&self) -> Option<Arc<EventFd>> {
+        let mut doorbell = lock(&self.doorbell);
+        doorbell.take_if(|(_, home)| home.is_in_fork());
+        if doorbell.is_none() {
+            let made = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
+            *doorbell = Some((made.into(), ForkMark::of_this_process()));
         }
-        self.doorbell.get()
+        doorbell.as_ref().map(|(bell, _)| bell.clone())
     }
 }
 
@@ -171,9 +178,9 @@ impl Wake for Sleeper {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        match (self.state.swap(WOKEN, SeqCst), self.doorbell.get()) {
-            (ON_FUTEX, _) => self.thread.unpark(),
-            (IN_PPOLL, Some(doorbell)) => drop(doorbell.write(1)),
+        match self.state.swap(WOKEN, SeqCst) {
+            ON_FUTEX => self.thread.unpark(),
+            IN_PPOLL => drop(lock(&self.doorbell).as_ref().map(|(bell, _)| bell.write(1))),
             _ => {}
         }
     }

@@ -16,6 +16,7 @@ use rustix::process::{Signal, pidfd_send_signal};
 use super::raw::{self, Stack, syscall};
 use super::reap::reap;
 use crate::base::status::ExitStatus;
+use crate::base::unshared::{self, Unshared};
 
 /// Dropping it kills the process. It sends no SIGCHLD, so an embedder's `wait` never notices it.
 pub(crate) struct Resident {
@@ -23,6 +24,7 @@ pub(crate) struct Resident {
     pub pidfd: OwnedFd,
     /// Only the host holds this end, so the process sees it close however the host dies.
     lifeline: UnixStream,
+    _unshared: Unshared,
     /// The process uses these until it has been reaped.
     _memory: (Box<dyn Send + Sync>, Stack),
 }
@@ -58,7 +60,7 @@ impl Resident {
         mut kept: Vec<RawFd>,
         main: impl Fn(Lifeline<'_>) -> c_int + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let (lifeline, far_end) = UnixStream::pair()?;
+        let (lifeline, far_end, _unshared) = unshared::socket_pair()?;
         let far_number = far_end.as_raw_fd();
         kept.push(far_number);
         kept.sort_unstable();
@@ -75,7 +77,7 @@ impl Resident {
         let mut stack = Stack::new();
         // SAFETY: both are kept until the process has been reaped.
         let (pid, pidfd) = unsafe { raw::clone_vm(&*main, &mut stack, namespaces, 0) }?;
-        Ok(Self { pid, pidfd, lifeline, _memory: (main, stack) })
+        Ok(Self { pid, pidfd, lifeline, _unshared, _memory: (main, stack) })
     }
 
     pub fn lifeline(&self) -> Lifeline<'_> {

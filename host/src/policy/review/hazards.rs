@@ -8,7 +8,7 @@ use nix::sys::stat::SFlag;
 use crate::base::{fd, text};
 use crate::policy::path::real::Followed;
 use crate::policy::{
-    Access, Expectation, Origin, Policy, PolicyError, Request, follow_links, overlap,
+    Access, Exclusion, Expectation, Origin, Policy, PolicyError, Request, follow_links, overlap,
 };
 
 impl Policy {
@@ -32,12 +32,30 @@ impl Policy {
     /// The grant, if any, under which the guest or its children could write, replace or redirect
     /// `path`, or something beneath it. The path need not exist.
     pub fn write_grant_over(&self, path: impl AsRef<Path>) -> Option<String> {
-        let path = self.0.cwd.join(path);
-        let Followed { real, links } = follow_links(&path);
+        self.write_grant_past(path.as_ref(), &[])
+    }
+
+    /// Like [`write_grant_over`](Self::write_grant_over), unless the policy excludes `path`, as it may
+    /// a virtualenv in a project. The exclusion must lie directly within the grant, so that no folder
+    /// on the way to it can be replaced.
+    pub(crate) fn write_grant_over_unexcluded(&self, path: &Path) -> Option<String> {
+        self.write_grant_past(
+            path,
+            if self.0.unconfined.is_none() { self.exclusions() } else { &[] },
+        )
+    }
+
+    fn write_grant_past(&self, path: &Path, exclusions: &[Exclusion]) -> Option<String> {
+        let Followed { real, links } = follow_links(&self.0.cwd.join(path));
+        let is_shielded_from = |root: &Path| {
+            let mut binding = exclusions.iter().filter(|it| it.is_required && it.held.is_some());
+            binding.any(|it| real.starts_with(&it.real) && it.real.parent() == Some(root))
+        };
         // Each link on the way counts: whoever can replace it chooses where the path leads.
         self.writable()
             .find(|(root, _)| {
-                overlap(root, &real) || links.iter().any(|link| link.real.starts_with(root))
+                overlap(root, &real) && !is_shielded_from(root)
+                    || links.iter().any(|link| link.real.starts_with(root))
             })
             .map(|(_, origin)| origin.to_string())
     }

@@ -41,6 +41,12 @@ macro_rules! path_methods {
 }
 
 impl PolicyBuilder {
+    /// A builder that starts with the keys in `text`, which is written as a policy file is but needs no
+    /// `version`. It is for text that a program makes: mistakes are named by key, not by line.
+    pub fn from_toml(text: &str) -> Result<Self, PolicyError> {
+        Ok(Self { spec: file::parse_keys(text)?, ..Self::default() })
+    }
+
     /// Adds everything in a policy file.
     pub fn file(mut self, path: impl AsRef<Path>) -> Self {
         self.files.push(path.as_ref().into());

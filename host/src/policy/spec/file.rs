@@ -63,6 +63,22 @@ pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<(Spec, Sources), Policy
     Ok((toml::from_str(source).map_err(locate)?, sources))
 }
 
+/// Reads keys that a program has written. Nobody can look up a line, so a mistake is named by its key.
+pub(super) fn parse_keys(source: &str) -> Result<Spec, PolicyError> {
+    let spec: Spec = toml::from_str(source).map_err(|error| {
+        let before = error.span().and_then(|span| source.get(..span.start)).unwrap_or_default();
+        let line = &source[before.rfind('\n').map_or(0, |newline| newline + 1)..];
+        let key = line.split(['=', '\n']).next().unwrap_or_default().trim().trim_matches('"');
+        Origin::new(text::escaped(key)).error(error.message().trim_end())
+    })?;
+    match &spec.version {
+        Some(version) if version.value != VERSION => {
+            Err(Origin::new("version").error(format_args!("only {VERSION} is understood")))
+        }
+        _ => Ok(spec),
+    }
+}
+
 fn name_of(path: &Path) -> String {
     text::escaped(&path.to_string_lossy())
 }

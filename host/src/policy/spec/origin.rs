@@ -56,7 +56,8 @@ impl Sources {
 
     /// The origin of a part of a rule, which in code is the rule's own.
     pub fn part<T>(&self, stated: &Stated<T>, whole: &Origin) -> Origin {
-        stated.offset.map_or_else(|| whole.clone(), |offset| self.at(offset))
+        let offset = stated.offset.filter(|_| matches!(self, Self::File { .. }));
+        offset.map_or_else(|| whole.clone(), |offset| self.at(offset))
     }
 
     pub fn at(&self, offset: usize) -> Origin {

@@ -128,6 +128,9 @@ impl<'a> Compilation<'a> {
         let limit = settings.compile_timeout.unwrap_or(Duration::MAX);
         let mut reported = Instant::now();
         while let Some(left) = limit.checked_sub(self.started.elapsed()) {
+            if settings.compile_cancel.is_cancelled() {
+                return Err(LoadError::Cancelled);
+            }
             if let Some(result) = attempt(left.min(PROGRESS_INTERVAL)) {
                 return Ok(result);
             }

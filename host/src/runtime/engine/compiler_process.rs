@@ -23,6 +23,7 @@ use super::compiler::{Compilation, CompilerThreads, Task, TaskError};
 use super::load_error::LoadError;
 use super::{DEFAULT_COMPILE_MEMORY, EngineSettings, Runtime};
 use crate::base::text;
+use crate::base::unshared;
 
 const SUBCOMMAND: &str = "compiler-process";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -99,7 +100,8 @@ struct CompilerProcess {
 
 impl CompilerProcess {
     fn start(program: &Path, request: &Request) -> io::Result<Self> {
-        let (socket, its_socket) = UnixStream::pair()?;
+        // A fork that kept the compiler's end would hide its exit.
+        let (socket, its_socket, _unshared) = unshared::socket_pair()?;
         let (stderr, its_stderr) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         stderr.set_nonblocking(true)?;

@@ -37,6 +37,8 @@ pub enum LoadError {
     BadCall(String),
     /// The runtime's settings conflict with each other, or with a plugin's policy.
     Refused(String),
+    /// Its compilation was cancelled.
+    Cancelled,
 }
 
 impl LoadError {
@@ -107,6 +109,7 @@ impl fmt::Display for LoadError {
             Self::CompileMemory(limit) => {
                 write!(f, "compiling it needs more than {} of memory", bytesize::ByteSize(*limit))
             }
+            Self::Cancelled => f.write_str("its compilation was cancelled"),
             Self::NotCached(error) => write!(f, "cannot cache its compiled code: {error}"),
             Self::BadCall(cause) | Self::Refused(cause) | Self::Unsupported(cause) => {
                 f.write_str(cause)

@@ -22,6 +22,7 @@ use cache::Cache;
 use load_error::LoadError;
 
 use crate::scope::{self, NativeCode};
+use crate::wait::CancelToken;
 
 /// The most that one 32-bit memory can hold.
 pub(crate) const MEMORY_CEILING: u64 = 4 << 30;
@@ -55,6 +56,7 @@ pub struct RuntimeBuilder {
     compiler_process: Option<PathBuf>,
     max_compile_memory: Option<u64>,
     pub(crate) compile_timeout: Option<Duration>,
+    pub(crate) compile_cancel: CancelToken,
     pub(crate) compile_progress: Option<Progress>,
     pub(crate) debug: bool,
     pub(crate) memory_reservation: u64,
@@ -82,6 +84,7 @@ impl Runtime {
             compiler_process: None,
             max_compile_memory: None,
             compile_timeout: None,
+            compile_cancel: CancelToken::new(),
             compile_progress: None,
             debug: false,
             memory_reservation: MEMORY_CEILING,
@@ -170,6 +173,13 @@ impl RuntimeBuilder {
     /// threads work on until they finish or this process exits.
     pub fn compile_timeout(mut self, timeout: Duration) -> Self {
         self.compile_timeout = Some(timeout);
+        self
+    }
+
+    /// Gives up on every compilation, as a [timeout](Self::compile_timeout) does, within a quarter of a
+    /// second of when `token` is cancelled.
+    pub fn compile_cancel_token(mut self, token: &CancelToken) -> Self {
+        self.compile_cancel = token.clone();
         self
     }
 
