@@ -4,6 +4,8 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip2
 EXAMPLES := $(basename $(notdir $(wildcard guest/examples/*)))
 LOCKGATE := $(TARGET)/release/lockgate
+PYTHON ?= python3
+VENV := $(TARGET)/venv
 # `MPI=1` builds in `--node mpi`, which needs an MPI and libclang.
 FEATURES = $(if $(filter 1,$(MPI)),--features lockgate-tests/mpi)
 
@@ -11,7 +13,7 @@ ARM := aarch64-unknown-linux-gnu
 ARM_FLAGS := --locked --config tests/kernels/aarch64.toml --target $(ARM) \
 	--manifest-path host/Cargo.toml --no-default-features --features cli
 
-.PHONY: test-aarch64 check-aarch64 build host guests test-guests wasm-target demo test lint baselines bench soak
+.PHONY: python test-python test-aarch64 check-aarch64 build host guests test-guests wasm-target demo test lint baselines bench soak
 
 build: host guests
 
@@ -52,7 +54,7 @@ demo: build
 	@./demo.sh "$(TARGET)"
 
 test: export LOCKGATE_TEST_SKIPPED := $(abspath $(TARGET))/skipped-tests
-test: build test-guests
+test: build test-guests test-python
 	@: > "$$LOCKGATE_TEST_SKIPPED"
 	$(CARGO) test --release --locked $(FEATURES) --config tests/quick.toml --no-fail-fast
 	$(CARGO) test --release --locked --doc -p lockgate-guest --features serde
@@ -61,6 +63,20 @@ test: build test-guests
 	@sort -u "$$LOCKGATE_TEST_SKIPPED" | awk '{ print; count += !seen[$$2]++ } END { \
 		print "Tests skipped in whole or in part: " count + 0 "."; \
 		if (count) print "To run them, use .ci/run as root: it installs what they need. See docs/architecture.md." }'
+
+# Installs the Python package in a virtualenv of its own. The extra feature is for sharing one build
+# of the library with the rest.
+python: $(VENV)/ready
+	"$(VENV)/bin/pip" install --quiet --force-reinstall --no-deps . --config-settings \
+		maturin.build-args="--features=lockgate-tests$(if $(FEATURES),/mpi)"
+
+$(VENV)/ready: host/python/tests/requirements.txt
+	$(PYTHON) -m venv "$(VENV)"
+	"$(VENV)/bin/pip" install --quiet --requirement $<
+	@touch "$@"
+
+test-python: guests test-guests python
+	"$(VENV)/bin/pytest" --quiet
 
 # Runs the boundary cases on Debian's arm64 kernel, under emulation: see docs/security.md.
 test-aarch64: guests
@@ -77,6 +93,7 @@ check-aarch64:
 lint: wasm-target
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --release --locked --all-targets -- -D warnings
+	$(CARGO) clippy --release --locked -p lockgate-python --features lockgate-tests -- -D warnings
 	$(if $(FEATURES),$(CARGO) clippy --release --locked $(FEATURES) --all-targets -- -D warnings)
 	$(CARGO) clippy --release --locked --all-targets --target $(WASM) \
 		-p lockgate-guest -p lockgate-test-guests --all-features -- -D warnings
@@ -89,7 +106,7 @@ baselines:
 
 # Some benchmarks need MPI, so they run wherever one is installed. The rest use the default command.
 bench: MPI ?= $(if $(shell command -v mpicc),1)
-bench: guests test-guests
+bench: guests test-guests python
 	$(CARGO) build --release --locked $(FEATURES) --bins
 	$(if $(FEATURES),cp "$(LOCKGATE)" "$(LOCKGATE)-mpi")
 	$(CARGO) build --release --locked --bin lockgate

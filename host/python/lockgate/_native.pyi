@@ -1,0 +1,106 @@
+"""The native half, which is in ../src."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, final
+
+from . import _policy
+from ._hooks import Hooks
+from ._plugin import PluginSettings
+from ._run import Job
+from ._sandbox import Launch
+
+__all__ = [
+    "VERSION",
+    "Cancel",
+    "Inbox",
+    "Plugin",
+    "Policy",
+    "Process",
+    "Question",
+    "Sandbox",
+    "Trace",
+    "run",
+]
+
+_Words: TypeAlias = tuple[list[str], dict[str, str], str | None]
+_Host: TypeAlias = tuple[
+    tuple[Callable[..., object], ...],
+    Callable[[Awaitable[object], float | None], tuple[object] | None],
+]
+
+VERSION: str
+
+@final
+class Cancel:
+    def __new__(cls) -> Cancel: ...
+    def set(self) -> None: ...
+    def is_set(self) -> bool: ...
+
+@final
+class Policy:
+    def __new__(cls, keys: str, file: _policy.Path | None) -> Policy: ...
+    def check(self, words: list[str]) -> tuple[bool, str, str | None, str | None]: ...
+    def failed_expectations(self) -> list[_Words]: ...
+    def warnings(self) -> list[str]: ...
+
+@final
+class Trace:
+    def __new__(cls, policy: Policy) -> Trace: ...
+    def touched(self) -> list[_Words]: ...
+    def denials(self) -> list[str]: ...
+    def is_complete(self) -> bool: ...
+
+@final
+class Question:
+    @property
+    def subject(self) -> str | _Words: ...
+    def answer(
+        self, allowed: bool, grants: Policy | None = None, lasting: bool = False
+    ) -> None: ...
+    def is_abandoned(self) -> bool: ...
+
+@final
+class Inbox:
+    def __new__(cls) -> Inbox: ...
+    def take(self) -> Question | None: ...
+    def close(self) -> None: ...
+
+@final
+class Process:
+    @property
+    def pid(self) -> int: ...
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None, cancel: Cancel | None) -> int: ...
+    def signal(self, number: int) -> None: ...
+    def kill(self) -> None: ...
+    def is_inherited(self) -> bool: ...
+    def check_usable(self) -> None: ...
+
+@final
+class Sandbox:
+    def __new__(cls, policy: Policy, hooks: Hooks) -> Sandbox: ...
+    def run(
+        self, launch: Launch, max_output: int, cancel: Cancel | None
+    ) -> tuple[int, bytes, bytes]: ...
+    def spawn(self, launch: Launch, cancel: Cancel | None) -> tuple[Process, list[int | None]]: ...
+    def close(self) -> None: ...
+
+@final
+class Plugin:
+    def __new__(
+        cls, settings: PluginSettings, policy: Policy, hooks: Hooks, cancel: Cancel | None
+    ) -> Plugin: ...
+    def call(
+        self,
+        name: str,
+        args: tuple[object, ...],
+        timeout: float | None,
+        fresh: bool,
+        host: _Host,
+        cancel: Cancel | None,
+    ) -> Any: ...
+    def close(self) -> None: ...
+
+def run(
+    job: Job, policy: Policy, hooks: Hooks, cancel: Cancel | None
+) -> tuple[str, bytes, bytes, float | None]: ...
