@@ -82,8 +82,10 @@ fn a_module_gets_an_error_at_its_limit_of_handles() {
             &format!("hold-readers a {count}"),
         )
     };
-    assert_eq!(hold(44), ["paused", "ok"]);
-    assert_ne!(hold(45)[0], "paused");
+    // It starts with three streams and four preopens: two for the working directory, `/` and `.`.
+    let room = 50 - 3 - 4;
+    assert_eq!(hold(room), ["paused", "ok"]);
+    assert_ne!(hold(room + 1)[0], "paused");
 }
 
 #[test]
