@@ -76,7 +76,10 @@ impl Exclusion {
         names.extend(linked.flat_map(fd::location));
         names.sort();
         names.dedup();
-        let elsewhere = Vec::from_iter(names.iter().flat_map(|name| mounts.aliases(name)));
+        // A filesystem that is mounted inside an excluded folder has other mounts of its own.
+        let within = names.iter().flat_map(|name| mounts.points_beneath(name));
+        let tops = names.iter().map(PathBuf::as_path).chain(within);
+        let elsewhere = Vec::from_iter(tops.flat_map(|top| mounts.aliases(top)));
         [names, elsewhere].concat()
     }
 

@@ -45,6 +45,20 @@ fn an_exclusion_holds_under_every_mount_that_shows_it() {
 }
 
 #[test]
+fn a_filesystem_inside_an_excluded_folder_is_excluded_under_its_other_mounts() {
+    let inner = "disk/p/keys/sub";
+    let mounts =
+        format!("mount -t tmpfs none {inner}; printf key > {inner}/k; mount --bind {inner} part");
+    for (exclusions, wanted) in [(EXCLUSIONS, "PermissionDenied\nrefused\n"), ("", "key\nkey")] {
+        let flags = format!("--allow-read . {exclusions}");
+        let child = "sh -c 'cat part/k 2>/dev/null || echo refused'";
+        let line = format!("{mounts}; $L run {flags} $G read part/k; $L exec {flags} {child}");
+        let Some(ran) = with_own_mounts(&disk(), "@files", &line) else { return };
+        assert_eq!(ran.ok(), wanted);
+    }
+}
+
+#[test]
 fn an_exclusion_holds_under_a_mount_that_arrives_during_the_run() {
     for (exclusions, wanted) in [(EXCLUSIONS, "PermissionDenied"), ("", "key")] {
         let line = format!(
