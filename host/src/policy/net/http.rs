@@ -65,7 +65,19 @@ impl HttpRequest<'_> {
                 .find(|(_, methods)| !String::from_utf8_lossy(methods).split(',').all(is_ordinary)),
         };
         let header = header.map(|(name, _)| format!("the header {name} could change its meaning"));
-        header.or_else(|| grant.allow.as_ref().and(ambiguity(self.path)).map(Into::into))
+        let doubt = || ambiguity(self.path).or_else(|| self.doubtful_framing());
+        header.or_else(|| grant.allow.as_ref().and_then(|_| doubt()).map(Into::into))
+    }
+
+    /// A server that finds another end to the body would take the rest for a request of its own.
+    fn doubtful_framing(&self) -> Option<&'static str> {
+        let framing = Vec::from_iter(self.headers_among(&["content-length", "transfer-encoding"]));
+        let is_plain = match framing[..] {
+            [] | [("content-length", _)] => true,
+            [("transfer-encoding", coding)] => coding.eq_ignore_ascii_case(b"chunked"),
+            _ => false,
+        };
+        (!is_plain).then_some("servers differ on where its body ends")
     }
 }
 

@@ -107,7 +107,13 @@ fn what_a_server_could_read_in_two_ways_is_refused() {
     let narrow = site_with("http://api.test", "allow = ['* /a/**']");
     let wide = site_with("http://api.test", "");
     let paths = ["/a/../b", "/a/%2e%2e/b", "/a/b%2Fc", "/a/%252e", "/a/b\\c", "/a/..;/b", "/a//b"];
-    let headers = ["X-HTTP-Method-Override: DELETE", "X_HTTP_Method: PUT", "Upgrade: h2c"];
+    let headers = [
+        "X-HTTP-Method-Override: DELETE",
+        "X_HTTP_Method: PUT",
+        "Upgrade: h2c",
+        "Content_Length: 0",
+        "Transfer_Encoding: chunked",
+    ];
     let doubtful = paths.map(|path| (format!("GET {path}"), host.into())).into_iter();
     let doubtful = doubtful.chain(headers.map(|it| ("GET /a/b".into(), format!("{host}{it}\r\n"))));
     for (line, header) in doubtful {
@@ -123,6 +129,10 @@ fn what_a_server_could_read_in_two_ways_is_refused() {
         ("POST /a/b", &format!("{host}X-HTTP-Method-Override: TRACE\r\n")),
     ] {
         assert_eq!([&narrow, &wide].map(|site| status(site, line, header)), ["403"; 2], "{line}");
+    }
+    for codings in ["gzip, chunked", "identity\r\nTransfer-Encoding: chunked"] {
+        let header = format!("{host}Transfer-Encoding: {codings}\r\n");
+        assert_eq!(status(&narrow, "POST /a/b", &header), "403", "{codings}");
     }
     assert_eq!(narrow.granted.connections(), 0);
     assert_eq!(status(&narrow, "GET /a/b?../..", host), "404");
