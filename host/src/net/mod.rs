@@ -16,6 +16,7 @@ mod relay;
 mod resolve;
 mod slots;
 mod socket;
+mod splice;
 mod stand_ins;
 mod tasks;
 #[cfg(feature = "http")]

@@ -2,12 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::os::fd::AsRawFd;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use lockgate_tests::installed;
 use nix::libc::linger;
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::socket::{MsgFlags, send, setsockopt, sockopt};
 
 use super::server::{read_head, scripted};
 use super::{API, Site};
@@ -72,6 +73,26 @@ fn a_reset_stays_a_reset_and_an_end_stays_an_end() {
             assert!(answer.ends_with(ending), "{message}{answer}");
             assert!(resets || answer.contains("half"), "{message}{answer}");
         }
+    }
+}
+
+#[test]
+fn a_bulk_transfer_arrives_whole_and_keeps_its_ending() {
+    let site = Site::new();
+    let body = "0123456789".repeat(500_000);
+    for (resets, ending) in [(false, "<end>"), (true, "<reset>")] {
+        let sent = body.clone();
+        let port = scripted(move |stream| {
+            stream.write_all(sent.as_bytes())?;
+            send(stream.as_raw_fd(), b"!", MsgFlags::MSG_OOB)?;
+            stream.write_all(sent.as_bytes())?;
+            if resets { reset_on_close(stream) } else { Ok(()) }
+        });
+        let answer = site.through_proxy(LOOPBACK, &tunnel(port));
+        let received = answer.split_once("\r\n\r\n").unwrap().1.strip_suffix(ending).unwrap();
+        assert!(
+            body.repeat(2).starts_with(received) && (resets || received.len() == 2 * body.len())
+        );
     }
 }
 
