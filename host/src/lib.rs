@@ -18,10 +18,14 @@
 //! For a component that stays loaded and is called many times, see [`Plugin`]. To record what a guest
 //! touches, see [`Trace`].
 //!
+//! To answer HTTP requests with a component, see the module `serve`.
+//!
 //! To add the interfaces to a linker of your own, implement [`LockgateView`] and call
 //! [`linker::add_all_async`] or [`linker::add_all_sync`].
 //!
 //! The library never prints: it logs through `tracing`.
+// Several modules have parts that only `serve` uses.
+#![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 #![deny(missing_docs, clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod base;
@@ -43,6 +47,8 @@ mod process;
 mod runtime;
 pub mod sandbox;
 mod scope;
+#[cfg(feature = "http")]
+pub mod serve;
 mod stdio;
 mod sync;
 mod team;

@@ -67,6 +67,12 @@ impl Running {
         String::from_utf8_lossy(&self.stderr.lock().unwrap()).into()
     }
 
+    /// It does not reap the process.
+    pub fn has_exited(&self) -> bool {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap_or_default();
+        stat.rsplit_once(") ").is_none_or(|(_, state)| state.starts_with('Z'))
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.id() as i32), signal).unwrap();
     }

@@ -8,6 +8,7 @@ mod host;
 mod own_store;
 pub mod processes;
 mod pty;
+pub mod serving;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -62,4 +63,5 @@ pub fn installed(programs: &[&str]) -> bool {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/embedding.md")]
 #[doc = include_str!("../../docs/proving.md")]
+#[doc = include_str!("../../docs/serving.md")]
 pub struct Manual;

@@ -1,12 +1,14 @@
 //! A budget whose charges are refunded when they are dropped.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 #[derive(Debug)]
 pub(crate) struct Quota {
     limit: AtomicU64,
     used: AtomicU64,
+    /// A larger budget that every charge counts against too.
+    outer: OnceLock<Arc<Quota>>,
 }
 
 #[derive(Debug)]
@@ -17,7 +19,12 @@ pub(crate) struct Charge {
 
 impl Quota {
     pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit: limit.into(), used: 0.into() })
+        Arc::new(Self { limit: limit.into(), used: 0.into(), outer: OnceLock::new() })
+    }
+
+    /// Makes it a part of `outer`. Call this once, before the first charge.
+    pub fn nest_in(&self, outer: &Arc<Self>) {
+        self.outer.get_or_init(|| outer.clone());
     }
 
     pub fn limit(&self) -> u64 {
@@ -30,14 +37,47 @@ impl Quota {
 
     pub fn charge(self: &Arc<Self>, amount: usize) -> Option<Charge> {
         let amount = amount as u64;
+        self.take(amount).then(|| Charge { quota: self.clone(), amount })
+    }
+
+    /// A charge to [`resize`](Charge::resize) later.
+    pub fn empty_charge(self: &Arc<Self>) -> Charge {
+        Charge { quota: self.clone(), amount: 0 }
+    }
+
+    fn take(&self, amount: u64) -> bool {
         let within = |used: u64| used.checked_add(amount).filter(|&sum| sum <= self.limit());
-        self.used.fetch_update(Relaxed, Relaxed, within).ok()?;
-        Some(Charge { quota: self.clone(), amount })
+        if self.used.fetch_update(Relaxed, Relaxed, within).is_err() {
+            return false;
+        }
+        let fits_outer = self.outer.get().is_none_or(|outer| outer.take(amount));
+        if !fits_outer {
+            self.used.fetch_sub(amount, Relaxed);
+        }
+        fits_outer
+    }
+
+    fn refund(&self, amount: u64) {
+        self.used.fetch_sub(amount, Relaxed);
+        self.outer.get().inspect(|outer| outer.refund(amount));
+    }
+}
+
+impl Charge {
+    /// Returns false, and changes nothing, if the quota has no room for that.
+    pub fn resize(&mut self, amount: u64) -> bool {
+        if amount <= self.amount {
+            self.quota.refund(self.amount - amount);
+        } else if !self.quota.take(amount - self.amount) {
+            return false;
+        }
+        self.amount = amount;
+        true
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.quota.used.fetch_sub(self.amount, Relaxed);
+        self.quota.refund(self.amount);
     }
 }

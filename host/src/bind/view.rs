@@ -39,8 +39,8 @@ pub(crate) struct Common {
     pub handles: Handles,
     pub gate: Gate,
     pub cancel: CancelToken,
-    /// The files mapped into the guest. It is none in an embedder's own store, whose memory could be
-    /// moved or reused and so must hold no mapping.
+    /// The files mapped into the guest. It is none in an embedder's own store and in a pooled one, whose
+    /// memory could be moved or reused and so must hold no mapping.
     pub mappings: Option<Mappings>,
     pub usage: Arc<Usage>,
     /// The bytes that the host holds for WASI 0.3's streams and unfinished calls.

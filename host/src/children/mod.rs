@@ -131,6 +131,11 @@ impl Children {
         }
     }
 
+    /// Whether a child has been asked for. Until then, [`end`](Self::end) has nothing to wait for.
+    pub fn has_started_any(&self) -> bool {
+        self.0.home.get().is_some()
+    }
+
     /// Whether this process is a fork of the one that owns the children.
     pub fn is_in_fork(&self) -> bool {
         self.0.home.get().is_some_and(|&home| home != std::process::id())

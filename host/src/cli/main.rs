@@ -21,6 +21,8 @@ mod notices;
 mod policy_flags;
 mod prove;
 mod run;
+#[cfg(feature = "http")]
+mod serve;
 mod show;
 mod signals;
 mod stats;
@@ -36,13 +38,14 @@ use clap::{CommandFactory, Parser};
 
 use show::{describe_error, printable};
 
-/// What every command but `run` and `exec` exits with after an error.
+/// What every command but `run`, `exec` and `serve` exits with after an error.
 const ERROR: u8 = 2;
 
 const EXAMPLES: &str = "\
 Examples:
   lockgate exec --allow-write . --deny-read .env make test
   lockgate run -w 2 --allow-read books --allow-run 'gzip -dc' wordfreq.wasm books/a.txt.gz
+  lockgate serve --allow-run gzip compress.wasm
   lockgate check --policy policy.toml read books/a.txt
   lockgate inspect wordfreq.wasm";
 
@@ -54,6 +57,9 @@ enum Command {
     Run(Box<run::Options>),
     /// Run a native program, with nothing reachable but what is granted
     Exec(Box<exec::Options>),
+    /// Serve an HTTP handler, with a fresh instance for each request
+    #[cfg(feature = "http")]
+    Serve(Box<serve::Options>),
     /// Answer one request as a run would, or test a policy and list all that it grants
     Check(Box<check::Options>),
     /// List what a file imports and the flags that each import needs, running nothing
@@ -80,7 +86,9 @@ fn main() -> ExitCode {
         let said = served.inspect_err(|error| _ = writeln!(io::stderr(), "{error}"));
         return said.map_or(ERROR, |()| 0).into();
     }
-    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run" || command == "exec");
+    let is_run = env::args_os()
+        .nth(1)
+        .is_some_and(|command| ["run", "exec", "serve"].iter().any(|it| command == *it));
     let failure = if is_run { ending::NOT_STARTED } else { ERROR };
     let message = match Command::try_parse().map(execute) {
         Ok(Ok(code)) => return code.into(),
@@ -96,6 +104,8 @@ fn execute(command: Command) -> Result<u8> {
     let (report, code) = match command {
         Command::Run(options) => return run::run(*options),
         Command::Exec(options) => return exec::exec(*options),
+        #[cfg(feature = "http")]
+        Command::Serve(options) => return serve::serve(*options),
         Command::Check(options) => check::report(*options)?,
         Command::Inspect(options) => (inspect::report(&options)?, 0),
         Command::Compile(options) => return compile::fill_cache(&options).map(|()| 0),

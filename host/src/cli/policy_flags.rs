@@ -1,4 +1,4 @@
-//! The flags that make up a policy, which `run`, `exec` and `check` share.
+//! The flags that make up a policy, which `run`, `exec`, `serve` and `check` share.
 
 use std::path::PathBuf;
 

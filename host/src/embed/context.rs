@@ -48,7 +48,7 @@ impl LockgateCtx {
     /// Joins the scope's team as `worker`, under the scope's policy with this index.
     pub(crate) fn new(scope: &Scope, policy: usize, worker: u32, stdin: Input) -> Result<Self> {
         let Scope { options, team, .. } = scope;
-        let whole_lines = team.objects.workers() > 1;
+        let whole_lines = options.whole_lines || team.objects.workers() > 1;
         let setup = Setup {
             member: team.objects.join_as_worker(worker)?,
             gate: scope.gate(policy, worker),

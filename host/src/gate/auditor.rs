@@ -74,7 +74,8 @@ impl Auditor {
 
     fn event(&self, kind: AuditEventKind) -> AuditEvent {
         let Self { node, worker, .. } = *self;
-        AuditEvent { time: SystemTime::now(), node, worker, child: None, kind, operation: None }
+        let time = SystemTime::now();
+        AuditEvent { time, node, worker, serving: None, child: None, kind, operation: None }
     }
 
     fn send(&self, event: &AuditEvent) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
+use super::ServedRequest;
 use crate::base::printable::escaped_json;
 use crate::base::status::ExitStatus;
 use crate::policy::{Decision, Operation, Policy, Request, Rule, RuleId};
@@ -22,6 +23,8 @@ pub struct AuditEvent {
     pub node: u32,
     /// The worker's index in its team.
     pub worker: u32,
+    /// The HTTP request that the guest was answering, if it is a handler.
+    pub serving: Option<ServedRequest>,
     /// Who asked, if that was one of the worker's children or their descendants.
     pub child: Option<Child>,
     /// What happened.
@@ -95,6 +98,8 @@ struct Line<'a> {
     time: String,
     node: u32,
     worker: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    serving: Option<&'a ServedRequest>,
     event: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     child: Option<&'a Child>,
@@ -150,6 +155,7 @@ impl AuditEvent {
                 .to_string(),
             node: self.node,
             worker: self.worker,
+            serving: self.serving.as_ref(),
             child: self.child.as_ref(),
             request: request.map(Request::words).unwrap_or_default(),
             env: launch.iter().flat_map(|launch| launch.env.keys()).collect(),

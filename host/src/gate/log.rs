@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,8 @@ use crate::base::{fd, sys};
 
 /// A guest chooses how many requests it makes, but may not fill the disk with them.
 const MAX_BYTES: u64 = 1 << 30;
+/// A server has no end, so each of its HTTP requests has a limit instead.
+const MAX_SERVED_BYTES: u64 = 64 << 20;
 /// SIGKILL can cut a write only where it crosses a page of the file.
 const PAGE: u64 = 4096;
 /// Padding keeps this much room in the page for the next line, which is then written whole.
@@ -70,13 +73,19 @@ impl AuditLog {
         Ok(Self(Arc::new(Mutex::new(appender))))
     }
 
-    /// Appends one line. It fails once 1 GiB has been appended, or if the log is a pipe that stays
-    /// full for five seconds.
+    /// Appends one line. It fails if the log is a pipe that stays full for five seconds, or once 1 GiB
+    /// has been appended. The events of an HTTP handler have a limit of 64 MiB for each request instead.
     pub fn append(&self, event: &AuditEvent) -> io::Result<()> {
         let mut line = event.to_json().into_bytes();
         let mut log = lock(&self.0);
-        if log.written >= MAX_BYTES {
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "1 GiB has been logged"));
+        let excess = match &event.serving {
+            Some(request) => (request.logged.fetch_add(line.len() as u64, Relaxed)
+                >= MAX_SERVED_BYTES)
+                .then_some("64 MiB has been logged for one HTTP request"),
+            None => (log.written >= MAX_BYTES).then_some("1 GiB has been logged"),
+        };
+        if let Some(excess) = excess {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, excess));
         }
         if log.is_torn {
             line.insert(0, b'\n');
@@ -140,5 +149,35 @@ impl Appender {
             Ok(_) | Err(Errno::EINTR) => Ok(()),
             Err(errno) => Err(errno.into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::gate::{AuditEventKind, ServedRequest};
+
+    #[test]
+    fn a_server_has_a_limit_for_each_request_and_none_for_all() {
+        let event = |serving| AuditEvent {
+            time: SystemTime::now(),
+            node: 0,
+            worker: 0,
+            serving,
+            child: None,
+            kind: AuditEventKind::Gap { cause: String::new() },
+            operation: None,
+        };
+        let log = AuditLog::open("/dev/null").unwrap();
+        lock(&log.0).written = MAX_BYTES;
+        assert!(log.append(&event(None)).is_err());
+
+        let request = ServedRequest::new(1, "GET", "/");
+        request.logged.store(MAX_SERVED_BYTES - 1, Relaxed);
+        assert!(log.append(&event(Some(request.clone()))).is_ok());
+        assert!(log.append(&event(Some(request))).is_err());
+        assert!(log.append(&event(Some(ServedRequest::new(2, "GET", "/")))).is_ok());
     }
 }

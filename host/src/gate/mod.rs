@@ -7,12 +7,14 @@ mod event;
 mod file;
 mod log;
 pub(crate) mod open;
+mod served;
 
 use std::sync::{Arc, Mutex, Weak};
 
 pub use approval::Approval;
 pub use event::{AuditEvent, AuditEventKind, Child};
 pub use log::AuditLog;
+pub use served::ServedRequest;
 
 pub(crate) use approval::{Approvals, Approver, ExclusionListener, approver};
 pub(crate) use auditor::{Auditor, Circumstances, FirstGap, Observer};

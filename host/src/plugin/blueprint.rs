@@ -1,12 +1,14 @@
 //! All that it takes to make one more instance of a plugin.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use wasmtime::component::{ComponentExportIndex, Func, Instance, InstancePre};
 use wasmtime::{AsContextMut, StoreContextMut};
 
 use super::error::CallError;
 use super::timekeeper::{CallLimits, CallState, Timekeeper};
+use crate::base::lock::lock;
 use crate::bind::Waiting;
 use crate::children::Children;
 use crate::embed::LockgateCtx;
@@ -14,36 +16,37 @@ use crate::gate::FirstGap;
 use crate::memory::Alarm;
 use crate::runtime::{Ending, GuestStore, Runtime, StoreData, StoreSetup};
 use crate::scope::Scope;
+use crate::wait::CancelToken;
 
 pub(super) type MakeState<T> = Box<dyn Fn() -> T + Send + Sync>;
 pub(super) type MakeBindings<B, T> =
     Box<dyn Fn(StoreContextMut<'_, StoreData<T>>, &Instance) -> wasmtime::Result<B> + Send + Sync>;
 
-pub(super) struct Blueprint<B, T: 'static> {
+pub(crate) struct Blueprint<B, T: 'static> {
     pub runtime: Runtime,
     pub name: String,
     /// Each instance gets a renewed copy of this.
     pub scope: Scope,
     /// The timeout and the cancel token that apply to every call.
-    pub limits: CallLimits,
+    pub(super) limits: CallLimits,
     pub waiting: Waiting,
     /// True if a whole blocking call must run within tokio, for its sockets or its approval hook.
     pub needs_tokio: bool,
     pub linked: InstancePre<StoreData<T>>,
     pub make_state: MakeState<T>,
     pub make_bindings: MakeBindings<B, T>,
-    pub timekeeper: Timekeeper,
+    pub(super) timekeeper: Timekeeper,
 }
 
 /// One instance, from its first call to its first failure. Dropping it kills its children.
-pub(super) struct LiveInstance<B, T: 'static> {
+pub(crate) struct LiveInstance<B, T: 'static> {
     pub store: GuestStore<T>,
     /// None until the component has been instantiated, which counts as part of its first call.
     exports: Option<Exports<B>>,
-    pub call_state: Arc<CallState>,
-    pub calls: u64,
+    pub(super) call_state: Arc<CallState>,
+    calls: u64,
     first_gap: FirstGap,
-    children: Children,
+    pub children: Children,
 }
 
 impl<B, T> Drop for LiveInstance<B, T> {
@@ -52,7 +55,7 @@ impl<B, T> Drop for LiveInstance<B, T> {
     }
 }
 
-pub(super) struct Exports<B> {
+pub(crate) struct Exports<B> {
     pub bindings: B,
     instance: Instance,
 }
@@ -74,7 +77,11 @@ type Callable<'a, B, T> = (&'a Exports<B>, StoreContextMut<'a, StoreData<T>>);
 impl<B, T: Send> Blueprint<B, T> {
     #[cold]
     pub fn new_instance(&self) -> Result<Box<LiveInstance<B, T>>, CallError> {
-        let scope = self.scope.renewed();
+        self.instance_in(&self.scope.renewed())
+    }
+
+    /// `scope` is a renewed copy of the blueprint's own.
+    pub fn instance_in(&self, scope: &Scope) -> Result<Box<LiveInstance<B, T>>, CallError> {
         let children = scope.team.resources.children.clone();
         let call_state = self.timekeeper.register(scope.stop.clone(), children.clone());
         let engine = self.runtime.engine().clone();
@@ -86,7 +93,7 @@ impl<B, T: Send> Blueprint<B, T> {
             memory_used: Arc::default(),
             waiting: self.waiting,
         };
-        let mut ctx = LockgateCtx::new(&scope, 0, 0, scope.options.stdin.clone())
+        let mut ctx = LockgateCtx::new(scope, 0, 0, scope.options.stdin.clone())
             .map_err(|error| CallError::NotStarted(error.to_string()))?;
         ctx.common.tokio = Some(self.timekeeper.reactor.tasks.clone());
         let store = GuestStore::new(setup, ctx, (self.make_state)());
@@ -136,6 +143,24 @@ impl<B, T: Send> LiveInstance<B, T> {
     #[inline]
     pub fn is_usable(&self) -> bool {
         self.children.passed_limit().is_none()
+    }
+
+    /// The token whose cancellation ends the instance's code and its waits.
+    pub fn stop(&self) -> &CancelToken {
+        &self.call_state.stop
+    }
+
+    /// The policy's own `timeout` still applies.
+    pub fn limit_calls_to(&self, timeout: Duration) {
+        lock(&self.call_state.own_limits).timeout = Some(timeout);
+    }
+
+    /// Starts the clock of a call, which [`conclude`](Self::conclude) ends.
+    #[inline]
+    pub fn begin_call(&mut self, blueprint: &Blueprint<B, T>) {
+        self.store.0.data_mut().forget_refusals();
+        self.calls += 1;
+        blueprint.timekeeper.begin(&self.call_state, self.calls);
     }
 
     /// Ends the running call. After an error, this instance must not be called again.

@@ -1,7 +1,6 @@
 //! Describes a plugin, and loads it.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use wasmtime::StoreContextMut;
 use wasmtime::component::{Component, Instance, Linker};
@@ -25,7 +24,7 @@ type AddImports<T> =
 pub struct PluginBuilder<B = Instance, T: 'static = ()> {
     runtime: Runtime,
     policy: Policy,
-    options: Options,
+    pub(crate) options: Options,
     waiting: Waiting,
     imports: Vec<AddImports<T>>,
     make_state: MakeState<T>,
@@ -107,6 +106,16 @@ impl<B, T: Send> PluginBuilder<B, T> {
 
     /// [`load`](Self::load) from memory. `name` is the plugin's only argument.
     pub fn load_bytes(self, name: &str, bytes: &[u8]) -> Result<Plugin<B, T>, LoadError> {
+        Ok(Plugin::new(self.into_blueprint(name, bytes, None)?.into()))
+    }
+
+    /// With a `pool_size`, there must never be more instances than that, and they are quicker to make.
+    pub(crate) fn into_blueprint(
+        self,
+        name: &str,
+        bytes: &[u8],
+        pool_size: Option<u32>,
+    ) -> Result<Blueprint<B, T>, LoadError> {
         let Self { runtime, policy, options, waiting, imports, make_state, make_bindings } = self;
         if runtime.settings().exits_after_run {
             let cause = "a runtime that exits after its run cannot interrupt a plugin's calls";
@@ -119,6 +128,8 @@ impl<B, T: Send> PluginBuilder<B, T> {
         let (runtime, Code::Component(component)) = runtime.fetch_or_compile(bytes, None)? else {
             return Err(LoadError::CoreModule);
         };
+        let pooled = pool_size.and_then(|size| runtime.pooled(&component, size));
+        let (runtime, component) = pooled.unwrap_or((runtime, component));
         let mut linker = linker_for(&component, waiting)?;
         imports.into_iter().try_for_each(|add| add(&mut linker, &component)).map_err(|error| {
             LoadError::Engine(text::escaped(&format!("adding host functions: {error:#}")))
@@ -134,7 +145,7 @@ impl<B, T: Send> PluginBuilder<B, T> {
             Timekeeper::start(runtime.engine().clone(), limits.clone(), calls_yield)
                 .map_err(|error| LoadError::Engine(format!("cannot start a thread: {error}")))?;
         let needs_tokio = imports_network(&component) || scope.options.approver.is_some();
-        Ok(Plugin::new(Arc::new(Blueprint {
+        Ok(Blueprint {
             runtime,
             name: name.into(),
             scope,
@@ -145,6 +156,6 @@ impl<B, T: Send> PluginBuilder<B, T> {
             make_state,
             make_bindings,
             timekeeper,
-        })))
+        })
     }
 }

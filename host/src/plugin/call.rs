@@ -251,9 +251,7 @@ impl<B, T: Send> PluginCall<'_, B, T> {
         if let Some(limits) = &self.limits {
             *lock(&live.call_state.own_limits) = limits.clone();
         }
-        live.store.0.data_mut().forget_refusals();
-        live.calls += 1;
-        blueprint.timekeeper.begin(&live.call_state, live.calls);
+        live.begin_call(blueprint);
         Ok(live)
     }
 

@@ -12,3 +12,5 @@ pub use builder::PluginBuilder;
 pub use call::{Plugin, PluginCall};
 pub use error::CallError;
 pub use pool::{PluginPool, PooledPlugin};
+
+pub(crate) use blueprint::{Blueprint, LiveInstance};

@@ -18,6 +18,8 @@ pub(crate) struct Options {
     pub approver: Option<Approver>,
     pub watch_children: bool,
     pub measure_children: bool,
+    /// True if other scopes write to the same streams, so that even a lone guest keeps its lines whole.
+    pub whole_lines: bool,
 }
 
 /// Defines the builder methods for an `options` field.

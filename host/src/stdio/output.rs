@@ -13,8 +13,8 @@ use super::turns::{BYSTANDER, Turns, WriterId};
 use crate::base::lock::lock;
 use crate::wait;
 
-/// The backlog past which the embedder's own writes are refused, since they cannot wait.
-const MAX_NOTICE_BACKLOG: usize = 16 << 20;
+/// The backlog past which the embedder's own writes and a handler's requests are refused.
+const MAX_BACKLOG: usize = 16 << 20;
 
 /// Where guests' stdout or stderr goes. Clones share one stream, and the default discards.
 ///
@@ -101,6 +101,14 @@ impl Output {
         let expiry = wait::until(wait::deadline(Some(timeout)));
         wait::block_on(wait::unless(expiry, self.drained()))
             .unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    /// Whether the stream's reader is so far behind that nothing more should be queued.
+    pub(crate) fn is_overfull(&self) -> bool {
+        // A stream that has failed queues nothing more.
+        matches!(self.0.target, Destination::Stream(_))
+            && self.backlog(Mark::MAX).is_ok()
+            && lock(&self.0.queue).bytes.len() > MAX_BACKLOG
     }
 
     pub(crate) async fn drained(&self) -> io::Result<()> {
@@ -243,9 +251,7 @@ impl Queue {
 
 impl io::Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if matches!(self.0.target, Destination::Stream(_))
-            && lock(&self.0.queue).bytes.len() > MAX_NOTICE_BACKLOG
-        {
+        if self.is_overfull() {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         self.backlog(self.push(BYSTANDER, bytes)?)?;

@@ -8,5 +8,6 @@ mod guests;
 mod library;
 mod network;
 mod prove;
+mod serving;
 mod teams;
 mod wasi3;

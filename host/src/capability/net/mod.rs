@@ -12,6 +12,9 @@ mod wasi3;
 
 use wasmtime::component::Linker;
 
+#[cfg(feature = "http")]
+pub(crate) use http::wasi_view as http_view;
+
 use crate::bind::{Has, Setup};
 use crate::net::Dialer;
 

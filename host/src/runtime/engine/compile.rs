@@ -127,9 +127,9 @@ impl Runtime {
         self.load_image(format, &compilation.perform(Task::Compile(format), start)?).map(Some)
     }
 
-    fn load_image(&self, format: Format, image: &[u8]) -> Result<Code, LoadError> {
+    pub(super) fn load_image(&self, format: Format, image: &[u8]) -> Result<Code, LoadError> {
         #[expect(unsafe_code)]
-        // SAFETY: both callers have just had the image compiled.
+        // SAFETY: each caller has just had the image compiled, or has serialized compiled code.
         let code = unsafe { format.load(self.engine(), image) };
         code.map_err(|error| LoadError::Engine(format!("{error:#}")))
     }

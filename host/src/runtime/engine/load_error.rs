@@ -25,6 +25,10 @@ pub enum LoadError {
     MissingImport(String),
     /// It is no program: a component without `wasi:cli/run`, or a module without `_start`.
     NotACommand,
+    /// It is an HTTP handler, and was loaded as a program.
+    IsAHandler,
+    /// It was loaded as an HTTP handler, and does not export one.
+    NotAHandler,
     /// Wasmtime cannot be set up on this machine, or the compiler could not do its work.
     Engine(String),
     /// Compiling it took longer than this.
@@ -42,6 +46,13 @@ pub enum LoadError {
 }
 
 impl LoadError {
+    /// For a component that is no program, and exports the interfaces with these names.
+    pub(crate) fn no_program<'a>(mut exports: impl Iterator<Item = &'a str>) -> Self {
+        let handlers = ["wasi:http/incoming-handler@", "wasi:http/handler@"];
+        let is_handler = exports.any(|name| handlers.iter().any(|start| name.starts_with(start)));
+        if is_handler { Self::IsAHandler } else { Self::NotACommand }
+    }
+
     /// Wasmtime's linker quotes the import, and then the item within it, and says of an item that is
     /// absent that it has "the wrong type".
     pub(crate) fn unlinked(error: &wasmtime::Error) -> Self {
@@ -101,6 +112,13 @@ impl fmt::Display for LoadError {
             Self::NotACommand => write!(
                 f,
                 "this is not a program, because it does not export wasi:cli/run or _start: build it with a `main`, or call one of its exports"
+            ),
+            Self::IsAHandler => {
+                write!(f, "this is an HTTP handler, not a program: run it with `lockgate serve`")
+            }
+            Self::NotAHandler => write!(
+                f,
+                "this is not an HTTP handler, because it exports neither wasi:http/incoming-handler of WASI 0.2 nor wasi:http/handler of 0.3"
             ),
             Self::Engine(cause) => write!(f, "cannot use Wasmtime: {}", cause.trim_end()),
             Self::CompileTimeout(limit) => {

@@ -7,6 +7,7 @@ mod compiler;
 mod compiler_process;
 pub(super) mod load_error;
 pub(super) mod outline;
+mod pool;
 pub(super) mod recognise;
 
 use std::fmt;
@@ -263,6 +264,10 @@ struct EngineSettings {
 
 impl EngineSettings {
     fn engine(&self) -> wasmtime::Result<Engine> {
+        Engine::new(&self.config())
+    }
+
+    fn config(&self) -> Config {
         let mut config = Config::new();
         config.epoch_interruption(self.has_interrupt_checks);
         config.concurrency_support(self.is_concurrent);
@@ -276,7 +281,7 @@ impl EngineSettings {
             config.memory_reservation(self.memory_reservation.next_multiple_of(SMALL_GUARD));
             config.memory_guard_size(SMALL_GUARD).memory_reservation_for_growth(0);
         }
-        Engine::new(&config)
+        config
     }
 }
 

@@ -72,5 +72,5 @@ fn check_is_program(outline: &Outline) -> Result<(), LoadError> {
             _ => {}
         }
     }
-    Err(LoadError::NotACommand)
+    Err(LoadError::no_program(outline.exports.iter().filter_map(|it| it.0.as_deref())))
 }

@@ -54,7 +54,10 @@ impl Program {
         {
             return Ok(Self::AsyncCommand(command));
         }
-        CommandPre::new(linked).map(Self::Command).or(Err(LoadError::NotACommand))
+        CommandPre::new(linked).map(Self::Command).map_err(|_| {
+            let ty = component.component_type();
+            LoadError::no_program(ty.exports(component.engine()).map(|(name, _)| name))
+        })
     }
 
     fn from_module(module: &Module, call: Option<&str>) -> Result<Self, LoadError> {

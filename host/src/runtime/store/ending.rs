@@ -77,6 +77,6 @@ fn cause_of<T>(error: &wasmtime::Error, engine: &Engine, data: &StoreData<T>) ->
         Some(Refusal::ByKernel) => {
             format!("{cause} (the kernel had refused it more memory: see `ulimit -d`)")
         }
-        None => cause,
+        Some(Refusal::OverBudget) | None => cause,
     }
 }

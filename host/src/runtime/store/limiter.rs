@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wasmtime::ResourceLimiter;
 
+use crate::base::quota::{Charge, Quota};
 use crate::base::usage::Tally;
 use crate::runtime::engine::MEMORY_CEILING;
 
@@ -16,6 +17,8 @@ pub(crate) struct Limiter {
     limit: u64,
     /// The bytes of all memories and tables. They never shrink, so this is also the peak.
     used: Arc<Tally>,
+    /// The same bytes, as a part of a budget that other guests share.
+    share: Option<Charge>,
     /// The address space of one memory, past which it cannot grow.
     reservation: usize,
     /// What the last growth of a memory was charged, in case the kernel then refuses it.
@@ -27,6 +30,8 @@ pub(crate) struct Limiter {
 #[derive(Clone, Copy)]
 pub(crate) enum Refusal {
     OverLimit,
+    /// Its own limit allowed the growth, but the budget that it shares did not.
+    OverBudget,
     /// The size is more than any WebAssembly memory can have.
     OverCeiling,
     /// The limit allowed the growth, but the kernel did not.
@@ -35,7 +40,21 @@ pub(crate) enum Refusal {
 
 impl Limiter {
     pub fn new(limit: u64, reservation: u64, used: Arc<Tally>) -> Self {
-        Self { limit, used, reservation: reservation as usize, last_charge: 0, refusal: None }
+        let reservation = reservation as usize;
+        Self { limit, used, share: None, reservation, last_charge: 0, refusal: None }
+    }
+
+    /// Counts the guest against `budget` too. Call it before the guest is instantiated.
+    pub fn share_budget(&mut self, budget: &Arc<Quota>) {
+        self.share = Some(budget.empty_charge());
+    }
+
+    pub fn was_over_budget(&self) -> bool {
+        matches!(self.refusal, Some(Refusal::OverBudget))
+    }
+
+    fn resize_share(&mut self, bytes: u64) -> bool {
+        self.share.as_mut().is_none_or(|share| share.resize(bytes))
     }
 
     fn grow(
@@ -50,11 +69,15 @@ impl Limiter {
             self.refusal = Some(Refusal::OverLimit);
             return false;
         }
-        let allowed = maximum.is_none_or(|maximum| desired <= maximum);
-        if allowed {
-            self.used.add(bytes);
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return false;
         }
-        allowed
+        if !self.resize_share(self.used.get() + bytes as u64) {
+            self.refusal = Some(Refusal::OverBudget);
+            return false;
+        }
+        self.used.add(bytes);
+        true
     }
 }
 
@@ -79,6 +102,7 @@ impl ResourceLimiter for Limiter {
         // Wasmtime also reports growths that it refuses before it asks, which were never charged.
         if error.is::<rustix::io::Errno>() || error.is::<std::io::Error>() {
             self.used.subtract(std::mem::take(&mut self.last_charge));
+            self.resize_share(self.used.get());
             self.refusal = Some(Refusal::ByKernel);
         }
         Ok(())

@@ -91,11 +91,13 @@ impl<T: Send> GuestStore<T> {
         wasi.args(args).allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         lockgate.connect_streams_and_env(&mut wasi);
 
-        #[expect(unsafe_code)]
-        // SAFETY: `Runtime` configured this engine so that memories neither move nor are reused, and
-        // `GuestStore` drops the mappings first.
-        let mappings = unsafe { Mappings::new(alarm.clone(), team_can_write) };
-        lockgate.common.mappings = Some(mappings);
+        if !runtime.reuses_memories() {
+            #[expect(unsafe_code)]
+            // SAFETY: `Runtime` configured this engine so that memories neither move nor are reused, and
+            // `GuestStore` drops the mappings first.
+            let mappings = unsafe { Mappings::new(alarm.clone(), team_can_write) };
+            lockgate.common.mappings = Some(mappings);
+        }
 
         let limits = lockgate.common.gate.policy().limits().clone();
         let mut table = ResourceTable::new();

@@ -86,6 +86,11 @@ impl Registry {
         self.quota.set_limit(lowest);
     }
 
+    /// Counts the team's shared bytes against `budget` too. Call it before any member joins.
+    pub fn share_budget(&self, budget: &Arc<Quota>) {
+        self.quota.nest_in(budget);
+    }
+
     pub fn join_as_worker(self: &Arc<Self>, index: u32) -> Result<Member> {
         Ok(self.member(self.roster.claim_worker(index)?))
     }

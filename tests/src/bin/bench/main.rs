@@ -18,6 +18,7 @@ mod products;
 mod programs;
 #[cfg(feature = "mpi")]
 mod reducing;
+mod serving;
 mod spawning;
 mod teams;
 mod watching;
@@ -73,6 +74,8 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("start_vs_wasmtime", Some(0.9), |it| command::start_vs_wasmtime(it, "lockgate", "mapped")),
     ("compute_vs_wasmtime", Some(0.97), command::compute_vs_wasmtime),
     ("plugin_call_vs_wasmtime", Some(0.8), plugins::plugin_call_vs_wasmtime),
+    ("serve_vs_wasmtime", Some(0.85), serving::serve_vs_wasmtime),
+    ("serve_growth", None, serving::serve_growth),
     ("start_vs_builtin_cache", None, |it| command::start_vs_wasmtime(it, "lockgate", "builtin")),
     #[cfg(feature = "mpi")]
     ("start_with_mpi", None, |it| command::start_vs_wasmtime(it, "lockgate-mpi", "mapped")),

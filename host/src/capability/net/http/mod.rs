@@ -84,7 +84,7 @@ fn parts<T: Has<State>>(data: &mut T) -> (&mut Http, &mut ResourceTable) {
     (http.get_or_insert_with(|| Http::new(dialer).into()), host.table)
 }
 
-fn wasi_view<T: Has<State>>(data: &mut T) -> WasiHttpCtxView<'_> {
+pub(crate) fn wasi_view<T: Has<State>>(data: &mut T) -> WasiHttpCtxView<'_> {
     let (Http { wasi, hooks, .. }, table) = parts(data);
     WasiHttpCtxView { ctx: wasi, hooks, table }
 }
