@@ -18,8 +18,8 @@ fn copy_wit() -> String {
     format!("cp -r {} wit", shell_words::quote(&folder))
 }
 
-fn answers_fresh_and_reused(guest: &str) {
-    for flags in ["", "--reuse --max-requests 1"] {
+fn answers_under_each(flag_sets: &[&str], guest: &str) {
+    for flags in flag_sets {
         let dir = Dir::new();
         let server = patient_server(&dir, &format!("{flags} {guest}"));
         for word in ["one", "two", "three"] {
@@ -36,7 +36,8 @@ fn a_handler_from_jco() {
         // jco offers the `fetch` event only to a world of the version that its engine was built for.
         let relabel = r"sed -i -E 's/0\.2\.1[0-9]/0.2.10/' wit/*.wit wit/deps/*.wit";
         let build = format!("{}; {relabel}; {build}", copy_wit());
-        answers_fresh_and_reused(&built_once("app.js", include_str!("app.js"), &build));
+        // Its engine has one `fetch` event for its whole life, so it cannot be reused.
+        answers_under_each(&[""], &built_once("app.js", include_str!("app.js"), &build));
     }
 }
 
@@ -45,6 +46,7 @@ fn a_handler_from_componentize_py() {
     if installed(&["componentize-py"]) {
         let build = "componentize-py -d wit -w wasi:http/proxy componentize app -o built.wasm";
         let build = format!("{}; {build}", copy_wit());
-        answers_fresh_and_reused(&built_once("app.py", include_str!("app.py"), &build));
+        let guest = built_once("app.py", include_str!("app.py"), &build);
+        answers_under_each(&["", "--reuse --max-requests 1"], &guest);
     }
 }
