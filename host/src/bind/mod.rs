@@ -25,7 +25,7 @@ pub(crate) use lent::Lent;
 pub(crate) use lower::{FillList, FilledList};
 #[cfg(feature = "wasi3")]
 pub(crate) use streams::{Allowance, ByteSink, ByteSource, Outcome, Reporter};
-pub(crate) use task::Task;
+pub(crate) use task::{Task, result_now};
 pub(crate) use types::link as link_types;
 pub(crate) use view::{Common, Has, Setup, View};
 

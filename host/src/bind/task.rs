@@ -47,6 +47,14 @@ impl<T: Send + 'static> Task<T> {
     }
 }
 
+/// The result of `work`, if it needs no wait.
+pub(crate) fn result_now<T>(work: impl Future<Output = T>) -> Option<T> {
+    match with_ambient_tokio_runtime(|| poll_once(std::pin::pin!(work))) {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
+    }
+}
+
 fn poll_once<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
     future.poll(&mut Context::from_waker(Waker::noop()))
 }

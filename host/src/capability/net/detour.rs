@@ -10,7 +10,7 @@ use wasmtime_wasi::p2::{Network, SocketResult, TcpSocket};
 
 use super::State;
 use super::listen::at_once;
-use super::sockets::{SocketsView, own_view};
+use super::sockets::{SocketsView, is_socket, own_view};
 use crate::bind::Has;
 
 type Socket = Resource<TcpSocket>;
@@ -50,7 +50,7 @@ impl SocketsView<'_> {
         if self.sockets.detours.is_needed(to, !self.sockets.answers.names_of(to.ip()).is_empty()) {
             let port = self.bind_any_port(socket.rep(), network.rep(), to)?;
             let detours = &self.sockets.detours;
-            detours.retain(|rep| self.table.get(&Socket::new_borrow(rep)).is_ok());
+            detours.retain(|rep| is_socket(self.table, rep));
             to = detours.add(socket.rep(), port, to)?;
         }
         self.wasi().start_connect(socket, network, to.into())

@@ -1,20 +1,17 @@
 //! The functions of `wasi:sockets/tcp` with which a guest accepts connections under a `listen` grant.
 
 use std::net::SocketAddr;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
 use wasmtime::StoreContextMut;
 use wasmtime::component::{LinkerInstance, Resource};
 use wasmtime_wasi::p2::bindings::sockets::network::{ErrorCode, IpSocketAddress};
 use wasmtime_wasi::p2::bindings::sockets::tcp::HostTcpSocket;
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, Network, SocketResult, TcpSocket};
-use wasmtime_wasi::runtime::with_ambient_tokio_runtime;
 
 use super::State;
 use super::detour::for_guest;
 use super::sockets::{SocketsView, own_view};
-use crate::bind::Has;
+use crate::bind::{Has, result_now};
 
 type Socket = Resource<TcpSocket>;
 type Accepted = (Socket, Resource<DynInputStream>, Resource<DynOutputStream>);
@@ -44,10 +41,7 @@ pub(super) fn link<T: Has<State>>(tcp: &mut LinkerInstance<'_, T>) -> wasmtime::
 /// Finishes a call of Wasmtime's that waits only for the address check, which does not wait when it
 /// is asked about binding or listening.
 pub(super) fn at_once(call: impl Future<Output = SocketResult<()>>) -> SocketResult<()> {
-    match with_ambient_tokio_runtime(|| pin!(call).poll(&mut Context::from_waker(Waker::noop()))) {
-        Poll::Ready(result) => result,
-        Poll::Pending => Err(ErrorCode::Unknown.into()),
-    }
+    result_now(call).unwrap_or_else(|| Err(ErrorCode::Unknown.into()))
 }
 
 impl SocketsView<'_> {

@@ -28,7 +28,7 @@ pub(super) struct Sockets {
     wasi: WasiSocketsCtx,
     open: Arc<Quota>,
     /// The sockets that the guest made, by their places in WASI's table. Some may have been dropped.
-    created: BTreeMap<u32, Arc<Charge>>,
+    pub created: BTreeMap<u32, Arc<Charge>>,
     pub dialer: Dialer,
     pub answers: Arc<Answers>,
     pub detours: Arc<Detours>,
@@ -60,12 +60,6 @@ impl Sockets {
     pub fn count<S: 'static>(&mut self, socket: Resource<S>, charge: Charge) -> Resource<S> {
         self.created.insert(socket.rep(), charge.into());
         socket
-    }
-
-    /// Whoever holds this keeps the socket counted after the guest has dropped it.
-    #[cfg(feature = "wasi3")]
-    pub fn charge_of(&self, socket: u32) -> Option<Arc<Charge>> {
-        self.created.get(&socket).cloned()
     }
 }
 
@@ -132,15 +126,16 @@ pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> wasmtime::Result<()
     super::listen::link(&mut tcp)
 }
 
+/// Whether that place in WASI's table holds a TCP socket, of either version of WASI.
+pub(super) fn is_socket(table: &mut ResourceTable, rep: u32) -> bool {
+    let entry = table.get_any_mut(rep);
+    entry.is_ok_and(|it| it.is::<TcpSocket>() || it.is::<wasmtime_wasi::sockets::TcpSocket>())
+}
+
 impl SocketsView<'_> {
-    /// Room for one more socket, of either version of WASI.
+    /// Room for one more socket.
     pub fn reserve(&mut self) -> Option<Charge> {
-        self.sockets.created.retain(|&rep, _| {
-            let entry = self.table.get_any_mut(rep);
-            entry.is_ok_and(|it| {
-                it.is::<TcpSocket>() || it.is::<wasmtime_wasi::sockets::TcpSocket>()
-            })
-        });
+        self.sockets.created.retain(|&rep, _| is_socket(self.table, rep));
         self.sockets.open.charge(1)
     }
 

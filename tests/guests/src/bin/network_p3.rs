@@ -23,6 +23,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 async_scenarios!(
     tcp,
+    greet,
     resolve,
     side_doors,
     get,
@@ -61,6 +62,27 @@ async fn tcp() {
         Ok(response.rsplit("\r\n").next().unwrap().into())
     })
     .await;
+}
+
+/// `ADDRESS`: greets visitors and keeps them, until it cannot.
+async fn greet() {
+    let asked: std::net::SocketAddrV4 = arg(1);
+    let address = Ipv4SocketAddress { port: asked.port(), address: asked.ip().octets().into() };
+    let listener = TcpSocket::create(IpAddressFamily::Ipv4).unwrap();
+    let mut visitors = match listener.bind(IpSocketAddress::Ipv4(address)) {
+        Ok(()) => listener.listen().unwrap(),
+        Err(error) => return println!("{error:?}"),
+    };
+    println!("paused");
+    let mut kept = Vec::new();
+    while let Some(visitor) = visitors.next().await {
+        let (mut writer, greeting) = wit_stream::new();
+        let sent = visitor.send(greeting);
+        if !writer.write_all(b"hello".into()).await.is_empty() {
+            return println!("{} {:?}", kept.len(), sent.await);
+        }
+        kept.push(writer);
+    }
 }
 
 async fn resolve() {

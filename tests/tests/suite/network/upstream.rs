@@ -81,6 +81,8 @@ fn every_way_out_leads_through_the_proxy_after_the_grants() {
     let [view, no_view] = VIEWS;
     for (attempt, request) in [
         ("@network tcp api.test:PORT", "CONNECT api.test:PORT"),
+        ("@network_p3 tcp api.test:PORT", "CONNECT api.test:PORT"),
+        ("@network_p3 tcp 127.0.0.2:PORT", "CONNECT 127.0.0.2:PORT"),
         ("@network tcp 127.0.0.2:PORT", "CONNECT 127.0.0.2:PORT"),
         ("@network get https://api.test:PORT/", "CONNECT api.test:PORT"),
         ("@network get http://API.test.:PORT/?a", "GET http://api.test.:PORT/?a"),

@@ -1,6 +1,7 @@
 //! The sockets and requests of WASI 0.3, under the same grants and limits.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Barrier};
 
 use lockgate_tests::Dir;
@@ -83,9 +84,30 @@ fn only_granted_names_are_looked_up() {
 }
 
 #[test]
-fn a_guest_has_no_udp_and_cannot_listen() {
+fn a_guest_has_no_udp_and_no_port_of_the_kernels_choice() {
     let ran = Dir::new().lockgate("run --allow-net localhost @network_p3 side_doors");
     assert_eq!(ran.ok(), "Err(ErrorCode::AccessDenied)\n".repeat(4));
+}
+
+#[test]
+fn a_guest_listens_only_where_it_may_and_its_visitors_are_counted() {
+    let (dir, free) =
+        (Dir::new(), TcpListener::bind("127.0.34.1:0").unwrap().local_addr().unwrap());
+    let refused = dir.lockgate(&format!("run @network_p3 greet {free}"));
+    refused.ends(0, &format!("grant it with --allow-listen {free}"));
+    assert_eq!(refused.text(), "ErrorCode::AccessDenied\n");
+
+    let line = format!("run --allow-listen {free} @network_p3 greet 0.0.0.0:{}", free.port());
+    let mut running = dir.start(&line);
+    running.paused();
+    assert!(TcpStream::connect(("127.0.34.2", free.port())).is_err());
+    let visit = |_| {
+        let mut visitor = TcpStream::connect(free).unwrap();
+        visitor.read_exact(&mut [0; 5]).ok().map(|()| visitor)
+    };
+    // The listener is one of the 128.
+    assert_eq!(Vec::from_iter((0..200).map_while(visit)).len(), 127);
+    assert_eq!(running.finish().ok(), "127 Err(ErrorCode::OutOfMemory)\n");
 }
 
 #[test]

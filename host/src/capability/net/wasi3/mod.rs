@@ -1,40 +1,51 @@
 //! `wasi:sockets` 0.3, under the same address check and the same counts as 0.2.
 
+mod endpoints;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use wasmtime::component::{Access, FutureConsumer, Linker, Resource, Source, StreamReader};
+use wasmtime::component::{
+    Access, FutureConsumer, Linker, Resource, ResourceType, Source, StreamReader,
+};
 use wasmtime::{AsContextMut, Result, StoreContextMut};
 use wasmtime_wasi::p2::bindings::sockets::network::ErrorCode as OlderCode;
 use wasmtime_wasi::p3::bindings::sockets::ip_name_lookup::ErrorCode as LookupCode;
 use wasmtime_wasi::p3::bindings::sockets::types::{
-    self, ErrorCode, HostTcpSocket, HostTcpSocketWithStore, IpAddress, IpAddressFamily,
-    IpSocketAddress, TcpSocket, UdpSocket,
+    self, ErrorCode, HostTcpSocket, HostTcpSocketWithStore, IpAddress, IpAddressFamily, TcpSocket,
+    UdpSocket,
 };
+use wasmtime_wasi::p3::sockets::SocketResult;
 use wasmtime_wasi::sockets::WasiSockets;
 
 use super::State;
-use super::sockets::{own_view, wasi_view};
+use super::sockets::{SocketsView, own_view, wasi_view};
 use crate::base::quota::Charge;
 use crate::bind::{Has, Outcome, Reporter, wasi3_interface};
 
 type Socket = Resource<TcpSocket>;
+type Received = (StreamReader<u8>, Outcome<ErrorCode>);
+
+/// 0.3 has no code for a limit on sockets, and this is the one that it gives Linux's `ENOBUFS`.
+const TOO_MANY_SOCKETS: ErrorCode = ErrorCode::OutOfMemory;
 
 pub(super) fn link<T: Has<State>>(linker: &mut Linker<T>) -> Result<()> {
-    fn denied<R>() -> Result<(Result<R, ErrorCode>,)> {
-        Ok((Err(ErrorCode::AccessDenied),))
-    }
     types::add_to_linker::<T, WasiSockets>(linker, wasi_view)?;
     let mut api = wasi3_interface(linker, "wasi:sockets/types")?;
     api.func_wrap("[static]tcp-socket.create", create)?;
     api.func_wrap("[method]tcp-socket.send", send)?;
     api.func_wrap("[method]tcp-socket.receive", receive)?;
-    api.func_wrap("[method]tcp-socket.bind", |_, _: (Socket, IpSocketAddress)| denied::<()>())?;
-    api.func_wrap("[method]tcp-socket.listen", |_, _: (Socket,)| denied::<StreamReader<Socket>>())?;
-    api.func_wrap("[static]udp-socket.create", |_, _: (IpAddressFamily,)| {
-        denied::<Resource<UdpSocket>>()
+    api.resource("tcp-socket", ResourceType::host::<TcpSocket>(), |mut store, rep| {
+        let mut view = own_view(store.data_mut());
+        // An accepted socket may take its place, and must not pass for counted.
+        view.sockets.created.remove(&rep);
+        HostTcpSocket::drop(&mut view.wasi(), Socket::new_own(rep))
     })?;
+    api.func_wrap("[static]udp-socket.create", |_, _: (IpAddressFamily,)| {
+        for_guest::<Resource<UdpSocket>>(Err(ErrorCode::AccessDenied.into()))
+    })?;
+    endpoints::link(&mut api)?;
 
     let mut api = wasi3_interface(linker, "wasi:sockets/ip-name-lookup")?;
     api.func_wrap_concurrent("resolve-addresses", |store, (name,): (String,)| {
@@ -56,17 +67,27 @@ fn lookup_code(older: OlderCode) -> LookupCode {
     }
 }
 
+/// Hands a socket's error to the guest, and any other on as a trap.
+fn for_guest<R>(result: SocketResult<R>) -> Result<(Result<R, ErrorCode>,)> {
+    Ok((result.map(Ok).or_else(|error| error.downcast().map(Err))?,))
+}
+
 fn create<T: Has<State>>(
     mut store: StoreContextMut<'_, T>,
     (family,): (IpAddressFamily,),
 ) -> Result<(Result<Socket, ErrorCode>,)> {
     let mut view = own_view(store.data_mut());
-    // 0.3 has no code for a limit on sockets, and this is the one that it gives Linux's `ENOBUFS`.
-    let Some(charge) = view.reserve() else { return Ok((Err(ErrorCode::OutOfMemory),)) };
-    Ok((match view.wasi().create(family) {
-        Ok(socket) => Ok(view.sockets.count(socket, charge)),
-        Err(error) => Err(error.downcast()?),
-    },))
+    let Some(charge) = view.reserve() else { return Ok((Err(TOO_MANY_SOCKETS),)) };
+    for_guest(view.wasi().create(family).map(|socket| view.sockets.count(socket, charge)))
+}
+
+/// Wasmtime accepts sockets without asking, so one of those is counted when it is first used.
+fn charge_of(mut view: SocketsView<'_>, socket: &Socket) -> Option<Arc<Charge>> {
+    if !view.sockets.created.contains_key(&socket.rep()) {
+        let charge = view.reserve()?;
+        view.sockets.count(Socket::new_borrow(socket.rep()), charge);
+    }
+    view.sockets.created.get(&socket.rep()).cloned()
 }
 
 fn access<'a, T: Has<State>>(store: &'a mut StoreContextMut<'_, T>) -> Access<'a, T, WasiSockets> {
@@ -75,35 +96,35 @@ fn access<'a, T: Has<State>>(store: &'a mut StoreContextMut<'_, T>) -> Access<'a
 
 fn send<T: Has<State>>(
     mut store: StoreContextMut<'_, T>,
-    (socket, data): (Socket, StreamReader<u8>),
+    (socket, mut data): (Socket, StreamReader<u8>),
 ) -> Result<(Outcome<ErrorCode>,)> {
-    let rep = socket.rep();
-    let outcome = WasiSockets::send(access(&mut store), socket, data)?;
-    Ok((count_until(store, rep, outcome)?,))
+    let (mut reporter, passed_on) = Reporter::new(&mut store)?;
+    if let charge @ Some(_) = charge_of(own_view(store.data_mut()), &socket) {
+        let outcome = WasiSockets::send(access(&mut store), socket, data)?;
+        outcome.pipe(store, OpenStream { charge, reporter })?;
+    } else {
+        reporter.end(Some(TOO_MANY_SOCKETS));
+        data.close(store)?;
+    }
+    Ok((passed_on,))
 }
 
 fn receive<T: Has<State>>(
     mut store: StoreContextMut<'_, T>,
     (socket,): (Socket,),
-) -> Result<((StreamReader<u8>, Outcome<ErrorCode>),)> {
-    let rep = socket.rep();
+) -> Result<(Received,)> {
+    let (mut reporter, passed_on) = Reporter::new(&mut store)?;
+    let charge @ Some(_) = charge_of(own_view(store.data_mut()), &socket) else {
+        reporter.end(Some(TOO_MANY_SOCKETS));
+        return Ok(((StreamReader::new(store, std::iter::empty())?, passed_on),));
+    };
     let (data, outcome) = WasiSockets::receive(access(&mut store), socket)?;
-    Ok(((data, count_until(store, rep, outcome)?),))
-}
-
-/// A stream keeps its connection open after the socket is dropped, so the socket counts until the
-/// stream has ended. Returns the same outcome, for the guest.
-fn count_until<T: Has<State>>(
-    mut store: StoreContextMut<'_, T>,
-    socket: u32,
-    outcome: Outcome<ErrorCode>,
-) -> Result<Outcome<ErrorCode>> {
-    let charge = own_view(store.data_mut()).sockets.charge_of(socket);
-    let (reporter, passed_on) = Reporter::new(&mut store)?;
     outcome.pipe(store, OpenStream { charge, reporter })?;
-    Ok(passed_on)
+    Ok(((data, passed_on),))
 }
 
+/// A stream keeps its connection open after the socket is dropped. This keeps the socket counted until
+/// the stream has ended, and then passes its outcome on to the guest.
 struct OpenStream {
     charge: Option<Arc<Charge>>,
     reporter: Reporter<ErrorCode>,
