@@ -16,7 +16,6 @@ mod relay;
 mod resolve;
 mod slots;
 mod socket;
-mod splice;
 mod stand_ins;
 mod tasks;
 #[cfg(feature = "http")]

@@ -6,14 +6,11 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::slots::Slot;
-use super::socket::{Connection, Socket};
-use super::splice;
+use super::socket::Connection;
 use crate::wait::{self, CancelToken};
 
 /// For each direction. Pages that a slow connection never fills take no memory.
 const BUFFER_BYTES: usize = 128 << 10;
-/// A read of this size marks a bulk transfer.
-const BULK_BYTES: usize = 32 << 10;
 
 /// What a client's connection holds while the host serves it, and how it learns that it must end.
 pub(super) struct Lease {
@@ -27,14 +24,11 @@ pub(super) struct Lease {
 pub(super) async fn relay(client: Connection, server: Connection, lease: &Lease) {
     client.socket.reset_unless_shut_down();
     server.socket.reset_unless_shut_down();
-    let are_bare = client.is_bare() && server.is_bare();
-    let upwards = are_bare.then_some((&client.socket, &server.socket));
-    let downwards = upwards.map(|(client, server)| (server, client));
     let (from_client, to_client) = tokio::io::split(client.stream);
     let (from_server, to_server) = tokio::io::split(server.stream);
     let (upload_done, download_done) = (CancelToken::new(), CancelToken::new());
-    let upload = pass_on(from_client, to_server, upwards, &upload_done, &download_done);
-    let download = pass_on(from_server, to_client, downwards, &download_done, &upload_done);
+    let upload = pass_on(from_client, to_server, &upload_done, &download_done);
+    let download = pass_on(from_server, to_client, &download_done, &upload_done);
     let abandonment = async {
         upload_done.cancelled().await;
         tokio::select! {
@@ -53,7 +47,6 @@ pub(super) async fn relay(client: Connection, server: Connection, lease: &Lease)
 async fn pass_on(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    bare_sockets: Option<(&Socket, &Socket)>,
     done: &CancelToken,
     reverse_done: &CancelToken,
 ) -> io::Result<()> {
@@ -66,9 +59,6 @@ async fn pass_on(
             wait::unless(reverse_done.cancelled(), tokio::io::copy(&mut from, &mut nowhere)).await;
             done.cancel();
             return Ok(());
-        }
-        if let Some((from, to)) = bare_sockets.filter(|_| buffer.len() >= BULK_BYTES) {
-            splice::while_possible(from, to).await;
         }
         buffer.clear();
     }

@@ -1,7 +1,6 @@
 //! The host's end of a TCP connection. It raises no SIGPIPE, and it never reports a reset as a clean
 //! end.
 
-use std::any::Any;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
@@ -22,9 +21,9 @@ const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(2);
 const DELIVERY_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
-pub(crate) trait Stream: Any + AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: Any + AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// A stream of bytes, perhaps under TLS, and the socket that carries it.
 pub(crate) struct Connection {
@@ -36,11 +35,6 @@ impl Connection {
     pub(super) fn plain(tcp: TcpStream) -> Self {
         let socket = Socket::new(tcp);
         Self { stream: Box::new(socket.clone()), socket }
-    }
-
-    /// Whether the stream is the socket itself, with no TLS and nothing read ahead.
-    pub(super) fn is_bare(&self) -> bool {
-        (&*self.stream as &dyn Any).is::<Socket>()
     }
 
     /// Puts back bytes that were read ahead from the stream, so that they are read first.
@@ -74,16 +68,6 @@ impl Socket {
         let _ = sockopt::set_socket_keepalive(&tcp, true);
         let (was_reset, ignores_write_errors, bytes_written) = Default::default();
         Self(Arc::new(State { tcp, was_reset, ignores_write_errors, bytes_written }))
-    }
-
-    pub(super) fn tcp(&self) -> &TcpStream {
-        &self.0.tcp
-    }
-
-    /// Keeps an error that the kernel will not report again, for the next read.
-    pub(super) fn remember(&self, error: &io::Error) {
-        // EPIPE means that the peer had ended its own stream cleanly, or repeats an older error.
-        self.0.was_reset.fetch_or(error.kind() != ErrorKind::BrokenPipe, Relaxed);
     }
 
     /// Makes the socket end with a reset if it is dropped before it has been shut down.
@@ -171,7 +155,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Polled<usize> {
-        let State { tcp, ignores_write_errors, bytes_written, .. } = &*self.0;
+        let State { tcp, was_reset, ignores_write_errors, bytes_written } = &*self.0;
         // tokio would call `writev`, which raises SIGPIPE.
         let send =
             || Ok(sendmsg(tcp, parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)?);
@@ -185,7 +169,8 @@ impl AsyncWrite for Socket {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
                 Err(error) => error,
             };
-            self.remember(&error);
+            // EPIPE means that the peer had ended its own stream cleanly, or repeats an older error.
+            was_reset.fetch_or(error.kind() != ErrorKind::BrokenPipe, Relaxed);
             return Poll::Ready(match ignores_write_errors.load(Relaxed) {
                 true => Ok(parts.iter().map(|part| part.len()).sum()),
                 false => Err(error),
