@@ -174,7 +174,10 @@ impl Resolved {
             End::Inside(place) => self.judge_inside(place, access, request, typed),
             End::Excluded(real) => {
                 let denial = excluded.denial(Access::Read, &real);
-                (denial.unwrap_or_else(|| no_grant(access)), Err(Refusal::new(Errno::PERM, None)))
+                let mut denial = denial.unwrap_or_else(|| no_grant(access));
+                denial.is_probe = !request.operation.may_create()
+                    && rustix::fs::lstat(&real).is_err_and(|errno| errno == Errno::NOENT);
+                (denial, Err(Refusal::new(Errno::PERM, None)))
             }
             End::OnTheWay => {
                 let host_path = self.cwd.join(typed());

@@ -130,11 +130,7 @@ impl Excluded {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.exclusions.is_empty() && !self.has_patterns()
-    }
-
-    pub(super) fn has_patterns(&self) -> bool {
-        !self.regions.is_empty()
+        self.exclusions.is_empty() && self.regions.is_empty()
     }
 
     /// Whether the real path may not be read, and so is left out of listings. The paths on the way to

@@ -95,10 +95,10 @@ impl Resolved {
         reader.choose()
     }
 
-    /// An open folder under its present path, if it has moved within the grants. That matters only to
-    /// patterns, since a folder that holds any other exclusion cannot move.
+    /// An open folder under its present path, if it has moved within the grants. Something outside
+    /// can move it onto an excluded name.
     fn after_move(&self, folder: &Folder, excluded: &Excluded) -> Option<Folder> {
-        let real = excluded.has_patterns().then(|| fd::location(&folder.fd).ok())??;
+        let real = (!excluded.is_empty()).then(|| fd::location(&folder.fd).ok())??;
         let is_news = real != folder.real && self.anchor(&real, folder.sees_renamed).is_some();
         is_news.then(|| Folder { real, ..folder.clone() })
     }

@@ -105,6 +105,17 @@ fn a_match_that_appears_during_the_run_is_hidden_at_once() {
     }
 }
 
+#[test]
+fn a_look_for_a_missing_match_fails_no_run() {
+    let dir = Dir::new();
+    let read = |name: &str| {
+        dir.lockgate(&format!("run --allow-read . --hide .env* --fail-on-deny @files read {name}"))
+    };
+    dir.file(".env", "secret");
+    assert_eq!(read(".env.local").ok(), "PermissionDenied\n");
+    read(".env").ends(126, "denied read .env");
+}
+
 /// A hard link in the other case stands in for a filesystem that ignores case.
 #[test]
 fn another_case_of_a_name_matches_where_that_is_the_same_file() {

@@ -1,6 +1,6 @@
 //! What grants and exclusions mean after something outside has replaced a file, a link or a folder.
 
-use lockgate_tests::Dir;
+use lockgate_tests::{Dir, installed};
 
 use super::GUESTS;
 
@@ -50,6 +50,32 @@ fn an_exclusion_holds_for_whatever_has_its_name_and_for_the_file_that_had_it() {
             let (control, _) = after(&project(), guest, "--allow-write .", change, attempt);
             assert!(!control.contains("Denied") && !control.contains("NotFound"), "{attempt}");
         }
+    }
+}
+
+#[test]
+fn an_open_folder_that_is_moved_onto_an_excluded_name_is_excluded() {
+    if !installed(&["clang"]) {
+        return;
+    }
+    let source = r#"#include <fcntl.h>
+        #include <stdio.h>
+        int main(void) {
+            int folder = open("stage", O_RDONLY | O_DIRECTORY);
+            puts("paused"), fflush(stdout), getchar();
+            puts(openat(folder, "a", O_RDONLY) < 0 ? "refused" : "opened");
+        }"#;
+    let dir = Dir::new();
+    dir.file("held.c", source).bash("clang --target=wasm32-wasi held.c -o held.wasm").ok();
+    for (flag, wanted) in
+        [("--deny-read secrets", "refused\n"), ("--hide secrets", "refused\n"), ("", "opened\n")]
+    {
+        dir.bash("rm -rf secrets; mkdir stage secrets").ok();
+        let mut host = dir.start(&format!("run --allow-write . {flag} held.wasm"));
+        host.paused();
+        dir.bash("rmdir secrets; mv stage secrets; echo canary > secrets/a").ok();
+        host.resume();
+        assert_eq!(host.finish().ok(), wanted, "{flag}");
     }
 }
 
