@@ -40,8 +40,8 @@ pub(crate) fn socket_pair() -> io::Result<(UnixStream, UnixStream, Unshared)> {
 fn register<A: AsFd, B: AsFd>(make: fn() -> io::Result<(A, B)>) -> io::Result<(A, B, Unshared)> {
     static HANDLERS: Once = Once::new();
     #[expect(unsafe_code)]
-    // SAFETY: the child's handler only makes system calls and unlocks a futex, which is safe after a fork.
     HANDLERS.call_once(|| {
+        // SAFETY: the child's handler only makes system calls and unlocks a futex, which is safe after a fork.
         _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
     });
     let mut all = lock(&INODES);
