@@ -90,13 +90,15 @@ class Plugin:
         The `err` of a `result` is raised as `GuestError`. `timeout` includes the wait for a free
         instance, and the policy's applies too. With `fresh`, the instance remembers no earlier call.
         """
-        # This is `operation` written out, which would double the time of an empty call.
-        with self._hooks:
-            try:
+        # This is `operation` written out, since a context manager is a large part of an empty call.
+        try:
+            if self._hooks.inbox is None:
                 return self._native.call(name, args, timeout, fresh, self._host, caller.cancel)
-            except TimeoutExpired as error:
-                error.cmd = error.cmd or name
-                raise
+            with self._hooks:
+                return self._native.call(name, args, timeout, fresh, self._host, caller.cancel)
+        except TimeoutExpired as error:
+            error.cmd = error.cmd or name
+            raise
 
     call_async = async_form(call)
 

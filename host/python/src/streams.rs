@@ -32,8 +32,8 @@ impl FromPyObject<'_, '_> for Stream {
             Some(-3) => Self::Null,
             Some(..0) => return Err(PyValueError::new_err("a descriptor cannot be negative")),
             #[expect(unsafe_code)]
-            // SAFETY: the number is not -1, and is only duplicated, which fails if it is not open.
             Some(fd) => {
+                // SAFETY: the number is not -1, and is only duplicated, which fails if it is not open.
                 Self::Descriptor(unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?)
             }
         })

@@ -114,6 +114,10 @@ async fn raised_by_signal() -> PyErr {
             return error;
         }
         // A handler may have used Lockgate, and so have displaced what this thread was waiting for.
-        poll_fn(|cx| Poll::Ready(cx.waker().wake_by_ref())).await;
+        poll_fn(|cx| {
+            cx.waker().wake_by_ref();
+            Poll::Ready(())
+        })
+        .await;
     }
 }

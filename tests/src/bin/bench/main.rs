@@ -16,6 +16,7 @@ mod native;
 mod plugins;
 mod products;
 mod programs;
+mod python;
 #[cfg(feature = "mpi")]
 mod reducing;
 mod serving;
@@ -76,6 +77,8 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
     ("plugin_call_vs_wasmtime", Some(0.8), plugins::plugin_call_vs_wasmtime),
     ("serve_vs_wasmtime", Some(0.85), serving::serve_vs_wasmtime),
     ("serve_growth", None, serving::serve_growth),
+    ("python_call_vs_wasmtime", Some(5.0), python::call_vs_wasmtime),
+    ("python_run_vs_subprocess", Some(0.6), python::run_vs_subprocess),
     ("start_vs_builtin_cache", None, |it| command::start_vs_wasmtime(it, "lockgate", "builtin")),
     #[cfg(feature = "mpi")]
     ("start_with_mpi", None, |it| command::start_vs_wasmtime(it, "lockgate-mpi", "mapped")),

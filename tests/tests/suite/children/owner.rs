@@ -1,11 +1,16 @@
 //! What lasts from one child to the next, and what does not.
 
+use std::collections::BTreeSet;
 use std::future::ready;
+use std::os::fd::AsRawFd;
+use std::{fs, io};
 
+use lockgate::sandbox::Stdio;
 use lockgate::wasmtime::component::Val;
-use lockgate::{Approval, Plugin, Policy, PrivateView, Request};
+use lockgate::{Approval, Plugin, Policy, PrivateView, Request, Sandbox};
 use lockgate_tests::processes::{Holdings, sleepers, unique_seconds};
 use lockgate_tests::{Dir, eventually, guest_path, runtime};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
@@ -116,6 +121,43 @@ fn a_forked_process_leaves_the_children_alone() {
         assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
         assert_eq!((sh(&mut plugin, "cat $TMPDIR/a"), sleepers(&seconds)), ("kept\n".into(), 1));
     }
+}
+
+#[test]
+#[expect(unsafe_code)]
+fn a_forked_process_keeps_no_pipe_and_no_socket_of_the_children() {
+    if !is_alone() {
+        return;
+    }
+    let channels_of = |process: &str| {
+        let entries = fs::read_dir(format!("/proc/{process}/fd")).unwrap();
+        let targets = entries.filter_map(|entry| fs::read_link(entry.unwrap().path()).ok());
+        let names = targets.map(|target| target.to_string_lossy().into_owned());
+        BTreeSet::from_iter(names.filter(|it| it.starts_with("pipe:") || it.starts_with("socket:")))
+    };
+    let sandbox = Sandbox::new(&Policy::builder().build().unwrap()).unwrap();
+    // The first command starts what all of them share.
+    assert!(sandbox.command("true").output().unwrap().status.success());
+    let (own_reader, _own_writer) = io::pipe().unwrap();
+    let before = channels_of("self");
+    let mut cat =
+        sandbox.command("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let of_cat = &channels_of("self") - &before;
+    assert_eq!(of_cat.len(), 3, "stdin, stdout, and the relay for stderr");
+
+    // SAFETY: the fork only sleeps.
+    let ForkResult::Parent { child } = (unsafe { fork() }).unwrap() else {
+        loop {
+            nix::unistd::pause();
+        }
+    };
+    eventually("the fork has let go", || channels_of(&child.to_string()).is_disjoint(&of_cat));
+    let own = fs::read_link(format!("/proc/self/fd/{}", own_reader.as_raw_fd())).unwrap();
+    assert!(channels_of(&child.to_string()).contains(own.to_str().unwrap()));
+    // This ends only if closing stdin here is the last close.
+    assert!(cat.wait().unwrap().success());
+    kill(child, Signal::SIGKILL).unwrap();
+    waitpid(child, None).unwrap();
 }
 
 #[test]
