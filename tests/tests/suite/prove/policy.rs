@@ -85,6 +85,7 @@ fn check_lists_every_grant_and_runs_the_expectations() {
         "memory": 1 << 30, "timeout": 30.0, "shared": 1 << 20, "children": 9, "handles": 100,
         "child-memory": 2u64 << 30, "child-cpu": 60.0, "child-file-size": 1_000_000, "child-files": 64,
         "child-processes": 5000, "write": null,
+        "total-memory": null, "total-cpu": null, "total-write": null, "total-processes": null,
     });
     assert_eq!(review["limits"], limits);
     let implicit =
